@@ -1,0 +1,50 @@
+"""Documents, and what is found in them, as plain frozen data. Every span is half-open."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Mention:
+    start: int  # in tokens, from the start of the document; a mention lies inside one sentence
+    end: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Entity:
+    id: str  # as the input spelt it, unique in its document; for DocRED, the index into `vertexSet`
+    type: str
+    mentions: tuple[Mention, ...]  # at least one, in text order, no span twice
+
+    @property
+    def name(self) -> str:
+        return self.mentions[0].text
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Relation:
+    """A gold label. Its ids may name no entity of the document: it then counts as missed."""
+
+    head: str
+    tail: str
+    type: str
+    evidence: tuple[int, ...] = ()  # sentence numbers
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    id: str
+    tokens: tuple[str, ...]
+    borders: tuple[int, ...]  # sentence i is tokens[borders[i]:borders[i + 1]], never empty; (0,) without tokens
+    entities: tuple[Entity, ...]  # by first mention: (start, end, id), never in the file's order
+    relations: tuple[Relation, ...] = ()  # gold, sorted; only the loss and the scorer may read them
+    heads: tuple[int, ...] | None = None  # each token's dependency head in the document, -1 for a root
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    head: Entity
+    tail: Entity
+    relation: str
+    score: float
+    sentences: tuple[int, ...] = ()  # those that mention both entities
