@@ -1,6 +1,7 @@
 """Documents, and what is found in them, as plain frozen data. Every span is half-open."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -14,7 +15,7 @@ class Mention:
 class Entity:
     id: str  # as the input spelt it, unique in its document; for DocRED, the index into `vertexSet`
     type: str
-    mentions: tuple[Mention, ...]  # at least one, in text order, no span twice
+    mentions: tuple[Mention, ...]  # at least one, in text order; a span repeats only under another DocRED name
 
     @property
     def name(self) -> str:
@@ -39,6 +40,11 @@ class Document:
     entities: tuple[Entity, ...]  # by first mention: (start, end, id), never in the file's order
     relations: tuple[Relation, ...] = ()  # gold, sorted; only the loss and the scorer may read them
     heads: tuple[int, ...] | None = None  # each token's dependency head in the document, -1 for a root
+    text: str = ""  # empty for DocRED, which comes as tokens
+    spans: Sequence[int] = field(default=(), compare=False)  # token i is text[spans[2 * i]:spans[2 * i + 1]]
+    unlinked: tuple[str, ...] = ()  # sorted: the type of each mention that was passed over for having no id
+    labelled: bool = True  # False where the input has no place for relations, as in DocRED's test set
+    source: str = field(default="", compare=False)  # PubTator input: its lines but the relations, joined by "\n"
 
 
 @dataclass(frozen=True, slots=True)

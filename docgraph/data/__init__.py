@@ -1,0 +1,1 @@
+"""Reading documents: one module per format, and `files.read` to tell them apart."""

@@ -1,0 +1,122 @@
+"""BioC, as JSON or XML: passages at offsets, with annotations and relations described by infons."""
+
+from collections.abc import Iterator
+from typing import IO, Any
+from xml.etree import ElementTree
+
+from docgraph.data.pubtator import split_ids
+from docgraph.data.records import attempt, get, get_list
+from docgraph.data.text import Annotation, build_document, check_mention
+from docgraph.document import Document, Relation
+from docgraph.errors import InputError
+
+ID_KEYS = ("identifier", "mesh", "ncbi gene", "ncbi taxonomy", "concept_id")
+ROLE_KEYS = (("entity1", "entity2"), ("role1", "role2"), ("chemical", "disease"), ("gene1", "gene2"))
+
+
+def read_xml(stream: IO[bytes], name: str) -> Iterator[Document | InputError]:
+    events = ElementTree.iterparse(stream, ("start", "end"))
+    open_elements, count = [], 0
+    try:
+        for event, element in events:
+            if event == "start":
+                open_elements.append(element)
+                continue
+            open_elements.pop()
+            if element.tag == "document":
+                count += 1
+                place = f"{name}, document {count} ({element.findtext('id', '').strip()!r:.40})"
+                yield attempt(place, lambda element: parse(as_json(element)), element)
+                if open_elements:
+                    open_elements[-1].clear()  # or the tree would keep every document
+    except (ElementTree.ParseError, LookupError, ValueError) as error:  # the last two: an unknown declared encoding
+        yield InputError(f"{name}: broken XML after {count} documents ({error}); repair it or export it again")
+
+
+def as_json(element: ElementTree.Element) -> dict[str, Any]:
+    """An XML element in the shape that BioC JSON gives it, so that one parser serves both."""
+    record: dict[str, Any] = {**element.attrib, "infons": {}}
+    for child in element:
+        if child.tag == "infon":
+            record["infons"][child.get("key", "")] = child.text or ""
+        elif child.tag in ("id", "offset", "text"):
+            record[child.tag] = child.text or ""
+        elif child.tag in ("passage", "sentence", "annotation", "location", "relation", "node"):
+            record.setdefault(child.tag + "s", []).append(as_json(child))
+    for key in ("offset", "length"):
+        if record.get(key, "").strip().isdecimal() and len(record[key]) < 100:
+            record[key] = int(record[key])
+    return record
+
+
+def parse(record: Any) -> Document:
+    passages = get_list(record, "passages", dict)
+    kept = [passage for passage in passages if not is_reference(passage)]
+    parts = [part for passage in kept for part in (passage, *get_list(passage, "sentences", dict, []))]
+
+    # Passages are joined by one space, whatever gaps their offsets leave.
+    texts, mentions, breaks, shift = [], [], [0], 0
+    annotations = []
+    for part in parts:
+        if text := get(part, "text", str, "").rstrip():
+            shift = breaks[-1] - get(part, "offset", int)
+            texts.append(text)
+            breaks.append(breaks[-1] + len(text) + 1)
+        annotations += [(annotation, shift) for annotation in get_list(part, "annotations", dict, [])]
+    text = " ".join(texts)
+    ids = {}
+    for annotation, shift in annotations:
+        found = parse_annotation(annotation, text, shift)
+        ids[get(annotation, "id", str, "")] = [id for *_, id in found if id]
+        mentions += found
+
+    labels = [label for part in (record, *parts) for label in get_list(part, "relations", dict, [])]
+    relations = [relation for label in labels for relation in parse_relation(label, ids)]
+    pmid = get(record, "pmid", str, "") or (passages and get(infons(passages[0]), "article-id_pmid", str, ""))
+    return build_document((pmid or get(record, "id", str)).strip(), text, mentions, relations, breaks[:-1])
+
+
+def infons(record: dict[str, Any]) -> dict[str, Any]:
+    return {key.lower(): value for key, value in get(record, "infons", dict, {}).items()}
+
+
+def is_reference(passage: dict[str, Any]) -> bool:
+    return any(get(infons(passage), key, str, "").lower() == "ref" for key in ("section_type", "type"))
+
+
+def parse_annotation(annotation: dict[str, Any], text: str, shift: int) -> list[Annotation]:
+    about = infons(annotation)
+    if about.get("compositerole") == "IndividualMention":  # CDR repeats the parts of a composite mention
+        return []
+    locations = get_list(annotation, "locations", dict)
+    if not locations:
+        raise InputError(f"annotation {annotation.get('id')!r:.40} has no location; give it an offset and a length")
+    start = shift + min(get(location, "offset", int) for location in locations)
+    end = shift + max(location["offset"] + get(location, "length", int) for location in locations)
+    if len(locations) == 1:  # a mention in several pieces covers all that lies between them
+        check_mention(text, start, end, get(annotation, "text", str, text[start:end]), shift)
+    ids = next((get(about, key, str, "") for key in ID_KEYS if key in about), "")
+    return split_ids(start, min(end, len(text)), get(about, "type", str).strip(), ids)
+
+
+def parse_relation(label: dict[str, Any], ids: dict[str, list[str]]) -> list[Relation]:
+    """A relation names its entities in its infons, as NCBI's corpora do, or points to two annotations."""
+    about = infons(label)
+    type = get(about, "relation" if "relation" in about else "type", str).strip()
+    for head, tail in ROLE_KEYS:
+        if head in about and tail in about:
+            return [Relation(role_id(about, head), role_id(about, tail), type)]
+    nodes = [get(node, "refid", str) for node in get_list(label, "nodes", dict, [])]
+    if len(nodes) != 2 or not all(node in ids for node in nodes):
+        raise InputError(
+            f"relation {label.get('id')!r:.40} does not join two entities; give it the infons 'entity1' and "
+            "'entity2', or two nodes that refer to annotations"
+        )
+    return [Relation(head, tail, type) for head in ids[nodes[0]] for tail in ids[nodes[1]]]
+
+
+def role_id(about: dict[str, Any], key: str) -> str:
+    if isinstance(about[key], dict):  # PubTator3's JSON
+        return get(about[key], "identifier", str).strip()
+    role = get(about, key, str).strip()
+    return role.split("|", 1)[-1] if key.startswith("role") else role  # its XML has "Type|id"

@@ -1,0 +1,120 @@
+"""Open a file of any known format, plain or gzip, and stream its documents."""
+
+import codecs
+import gzip
+import io
+import json
+import re
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from docgraph.data import bioc, docred, gda, jsonl, pubtator
+from docgraph.data.records import attempt, without_errors
+from docgraph.document import Document
+from docgraph.errors import InputError
+
+HEAD = 1 << 16  # the format is told from this many bytes
+COLLECTION = re.compile(rb'"(documents|PubTator3)"\s*:\s*\[')
+SPREAD_OBJECT = re.compile(rb"\{\s*\n")
+
+
+def read(path: str | PathLike[str]) -> Iterator[Document | InputError]:
+    """Each document of the file in turn, or the error that stands in its place.
+
+    "-" is standard input, and a folder is read as GDA's.
+    """
+    name = "standard input" if str(path) == "-" else str(path)
+    empty = True
+    try:
+        if str(path) != "-" and Path(path).is_dir():
+            yield from gda.stream(Path(path))
+            return
+        with ExitStack() as stack:
+            for result in read_stream(open_bytes(path, stack), name):
+                empty = False
+                yield result
+        if empty:
+            yield InputError(f"{name}: holds no document; check that it is the right file, and complete")
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        yield InputError(f"{name}: a damaged gzip file ({error}); download or compress it again")
+    except OSError as error:
+        yield InputError(f"{name}: cannot be read ({error.strerror}); check the path")
+
+
+def read_all(paths: Iterable[str | PathLike[str]]) -> list[Document]:
+    """Every document of every file. Raises the first error."""
+    return without_errors(result for path in paths for result in read(path))
+
+
+def open_bytes(path: str | PathLike[str], stack: ExitStack) -> io.BufferedReader:
+    # A buffer around a buffer: `peek` then sees a full head even from a pipe, which delivers in pieces.
+    file: Any = stack.enter_context(sys.stdin.buffer if str(path) == "-" else open(path, "rb"))  # noqa: SIM115
+    stream = io.BufferedReader(file, HEAD)
+    if stream.peek().startswith(b"\x1f\x8b"):
+        stream = io.BufferedReader(stack.enter_context(gzip.GzipFile(fileobj=stream)), HEAD)
+    if stream.peek().startswith(codecs.BOM_UTF8):
+        stream.read(len(codecs.BOM_UTF8))
+    return stream
+
+
+def read_stream(stream: io.BufferedReader, name: str) -> Iterator[Document | InputError]:
+    head = stream.peek().lstrip()
+    collection = COLLECTION.search(head)
+    if head.startswith(b"<"):
+        stream.read(len(stream.peek()) - len(head))  # XML allows nothing before its declaration
+        yield from bioc.read_xml(stream, name)
+    elif head.startswith(b"[") or SPREAD_OBJECT.match(head) or (head.startswith(b"{") and collection):
+        steps = ["item"] if head.startswith(b"[") else []
+        steps += [collection[1].decode(), "item"] if collection else []
+        yield from read_json(stream, ".".join(steps), name)
+    else:
+        with io.TextIOWrapper(stream, "utf-8-sig", errors="surrogateescape") as lines:
+            if head.startswith(b"{"):
+                yield from read_json_lines(lines, name)
+            elif not head or b"|t|" in head.lower():
+                yield from pubtator.read(lines, name)
+            else:
+                yield InputError(f"{name}: an unknown format; give PubTator, BioC, DocRED or JSON Lines, in UTF-8")
+
+
+def read_json(stream: io.BufferedReader, prefix: str, name: str) -> Iterator[Document | InputError]:
+    import ijson
+
+    count = 0
+    try:
+        for count, record in enumerate(ijson.items(stream, prefix, multiple_values=True, use_float=True), 1):
+            yield attempt(f"{name}, document {count}{label(record)}", parse_record, record)
+    except (ijson.JSONError, UnicodeDecodeError) as error:
+        cause = " ".join(str(error).split())[:160]
+        yield InputError(f"{name}: broken JSON after {count} documents ({cause}); repair it or export it again")
+
+
+def read_json_lines(lines: Iterable[str], name: str) -> Iterator[Document | InputError]:
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            record = json.loads(line.lstrip("\ufeff"))
+        except (ValueError, RecursionError) as error:
+            cause = f"{error.msg}, column {error.colno}" if isinstance(error, json.JSONDecodeError) else "too large"
+            yield InputError(f"{name}, line {number}: broken JSON ({cause}); write one whole object on each line")
+        else:
+            yield attempt(f"{name}, line {number}{label(record)}", parse_record, record)
+
+
+def parse_record(record: Any) -> Document:
+    keys = record if isinstance(record, dict) else {}
+    if "vertexSet" in keys or "sents" in keys:
+        return docred.parse(record)
+    return bioc.parse(record) if "passages" in keys else jsonl.parse(record)
+
+
+def label(record: Any) -> str:
+    """What the record calls itself, for an error message."""
+    id = isinstance(record, dict) and (record.get("pmid") or record.get("id") or record.get("title"))
+    return f" ({id!r:.60})" if id else ""

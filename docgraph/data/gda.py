@@ -1,0 +1,90 @@
+"""GDA's folder: texts in `abstracts.txt`, PubTator mention lines in `anns.txt`, and `labels.csv`."""
+
+import csv
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from sys import intern
+
+from docgraph.data import pubtator
+from docgraph.data.pubtator import Line
+from docgraph.data.records import without_errors
+from docgraph.document import Document, Relation
+from docgraph.errors import InputError
+
+COLUMNS = ("pmid", "geneid", "diseaseid", "label")
+
+
+def read(folder: str | PathLike[str]) -> list[Document]:
+    """Every document, with a "GDA" relation from gene to disease for each positive label. Raises the first error."""
+    return without_errors(stream(Path(folder)))
+
+
+def stream(folder: Path) -> Iterator[Document | InputError]:
+    """Each document, or the error in its place. The mention and label files are in no order, so they are held whole."""
+    try:
+        relations = read_labels(folder / "labels.csv")
+        mentions = defaultdict(list)
+        for number, line in numbered_lines(folder / "anns.txt"):
+            mentions[line.partition("\t")[0].strip()].append((number, line))
+        mentioned = dict(mentions)
+        for number, pmid, texts in read_abstracts(folder / "abstracts.txt"):
+            passages = [(number, f"{pmid}|{kind}|{text}") for kind, text in zip("ta", texts, strict=False)]
+            mentioned.pop(pmid, None)
+            try:
+                document = pubtator.parse(passages + mentions[pmid])
+                yield replace(document, relations=tuple(sorted(relations[pmid])), source="")
+            except InputError as error:
+                yield InputError(f"{folder / 'anns.txt'}, {error}")
+        if mentioned:
+            pmid, lines = next(iter(mentioned.items()))
+            raise InputError(f"{folder / 'anns.txt'}, line {lines[0][0]}: {pmid!r:.40} is not in abstracts.txt; add it")
+    except InputError as error:
+        yield error
+
+
+def numbered_lines(path: Path) -> Iterator[Line]:
+    """The lines that are not blank."""
+    try:
+        with path.open(encoding="utf-8-sig") as lines:
+            yield from ((number, line.rstrip("\n")) for number, line in enumerate(lines, 1) if line.strip())
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not valid UTF-8; save it as UTF-8") from None
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot be read ({error.strerror}); a GDA folder holds abstracts.txt, anns.txt and labels.csv"
+        ) from None
+
+
+def read_abstracts(path: Path) -> list[tuple[int, str, list[str]]]:
+    """Each document's line number, PMID, and title with the abstract if it has one."""
+    documents: list[tuple[int, str, list[str]]] = []
+    for number, line in numbered_lines(path):
+        if line.strip().isdecimal() and (not documents or documents[-1][2]):
+            documents.append((number, line.strip(), []))
+        elif documents and len(documents[-1][2]) < 2:
+            documents[-1][2].append(line)
+        else:
+            raise InputError(f"{path}, line {number}: found {line[:40]!r}; write a PMID, a title and an abstract line")
+    if not documents or not documents[-1][2]:
+        raise InputError(f"{path}: empty or cut short; download it again")
+    return documents
+
+
+def read_labels(path: Path) -> dict[str, set[Relation]]:
+    lines = list(numbered_lines(path))
+    try:
+        rows = [(number, [cell.strip() for cell in next(csv.reader([line]))]) for number, line in lines]
+    except csv.Error as error:
+        raise InputError(f"{path}: broken CSV ({error}); download it again") from None
+    if not rows or tuple(cell.lower() for cell in rows[0][1]) != COLUMNS:
+        raise InputError(f"{path}: an unknown header; start the file with 'pmid,geneId,diseaseId,label'")
+    relations = defaultdict(set)
+    for number, row in rows[1:]:
+        if len(row) != len(COLUMNS) or not all(row) or row[3] not in ("0", "1"):
+            raise InputError(f"{path}, line {number}: a malformed row; write a PMID, a gene, a disease and 0 or 1")
+        if row[3] == "1":
+            relations[row[0]].add(Relation(intern(row[1]), intern(row[2]), "GDA"))
+    return relations

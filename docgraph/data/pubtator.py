@@ -1,0 +1,106 @@
+"""PubTator: `id|t|title`, `id|a|abstract`, then tab-separated lines of mentions and relations."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from sys import intern
+
+from docgraph.data.records import checked_encoding
+from docgraph.data.text import Annotation, build_document, check_mention
+from docgraph.document import Document, Relation
+from docgraph.errors import InputError
+
+Line = tuple[int, str]  # its number and its text
+
+PASSAGE = re.compile(r"([^|\t]+)\|([taTA])\|(.*)")
+OFFSET = re.compile(r"[0-9]{1,10}")
+VARIANT = re.compile("variant|mutation|snp", re.IGNORECASE)
+NO_ID = {"", "-", "-1", "None"}
+
+
+def read(lines: Iterable[str], name: str) -> Iterator[Document | InputError]:
+    for block in blocks(lines):
+        try:
+            yield parse(block)
+        except InputError as error:
+            yield InputError(f"{name}, {error}")
+
+
+def blocks(lines: Iterable[str]) -> Iterator[list[Line]]:
+    """Each document's lines. Blank lines may be missing or astray, so they only count where the id changes."""
+    block: list[Line] = []
+    id, after_blank = "", False
+    for number, line in enumerate(lines, 1):
+        line = line.lstrip("\ufeff ").rstrip("\n")  # files joined with cat have byte-order marks inside
+        if not line.strip():
+            after_blank = True
+            continue
+        passage = PASSAGE.match(line)
+        owner = (passage[1] if passage else line.partition("\t")[0]).strip()
+        if block and ((passage and passage[2] in "tT") or (owner != id and (passage or after_blank))):
+            yield block
+            block = []
+        if not block:
+            id = owner
+        block.append((number, line))
+        after_blank = False
+    if block:
+        yield block
+
+
+def parse(block: list[Line]) -> Document:
+    """One document from its lines. An error starts with "line N"."""
+    number, line = block[0]
+    head = PASSAGE.match(line)
+    if not head or head[2] not in "tT":
+        raise InputError(f"line {number}: found {line[:40]!r}; start each document with 'ID|t|title'")
+    id, title = head[1].strip(), head[3]
+    body = PASSAGE.match(block[1][1]) if len(block) > 1 else None
+    abstract, rest = (body[3].rstrip(), block[2:]) if body else ("", block[1:])
+
+    # Spaces after a title are an editor's or the text's own; only the offsets can tell.
+    try:
+        return annotate(id, title.rstrip(), abstract, rest, number)
+    except InputError:
+        if title == title.rstrip():
+            raise
+        return annotate(id, title, abstract, rest, number)
+
+
+def annotate(id: str, title: str, abstract: str, lines: list[Line], first: int) -> Document:
+    text = f"{title} {abstract}" if abstract else title
+    source = [f"{id}|t|{title}", f"{id}|a|{abstract}"]
+    mentions: list[Annotation] = []
+    relations = []
+    try:
+        for number, line in lines:  # noqa: B007 (the error names it)
+            fields = [field.strip() for field in line.rstrip().split("\t")]
+            if fields[0] != id or len(fields) < 4:
+                raise InputError(
+                    f"found {line[:40]!r}; write a mention as 'ID start end text type id' and a relation as "
+                    "'ID type id id', with tabs between and this document's ID"
+                )
+            if len(fields) <= 5 and fields[1][:1].isalpha():
+                relations.append(Relation(intern(fields[2]), intern(fields[3]), intern(fields[1])))
+            else:
+                mentions += parse_mention(fields, text)
+                source.append(line.rstrip(" "))
+        number = first
+        document = build_document(id, text, mentions, relations, breaks=[len(title)])
+        return checked_encoding(replace(document, source="\n".join(source)))
+    except InputError as error:
+        raise InputError(f"line {number}, document {id!r:.40}: {error}") from None
+
+
+def parse_mention(fields: list[str], text: str) -> list[Annotation]:
+    if len(fields) < 5 or not (OFFSET.fullmatch(fields[1]) and OFFSET.fullmatch(fields[2]) and fields[4]):
+        raise InputError("a malformed mention; write it as 'ID start end text type id', with tabs between")
+    start, end = int(fields[1]), int(fields[2])
+    check_mention(text, start, end, fields[3])
+    return split_ids(start, end, fields[4], fields[5] if len(fields) > 5 else "")
+
+
+def split_ids(start: int, end: int, type: str, ids: str) -> list[Annotation]:
+    """One mention for each part of a composite id. In a variant's id, "|" and ";" are only punctuation."""
+    parts = [part.strip() for part in re.split("," if VARIANT.search(type) else "[,;|]", ids)]
+    return [(start, end, type, id) for id in parts if id not in NO_ID] or [(start, end, type, None)]

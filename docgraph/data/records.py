@@ -1,0 +1,61 @@
+"""What the readers share: checked access to parsed JSON, and errors that say where they arose."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from docgraph.document import Document
+from docgraph.errors import InputError
+
+T = TypeVar("T")
+
+JSON_NAMES = {str: "a string", int: "a whole number", list: "a list", dict: "an object"}
+
+
+def get(record: Any, key: str, kind: type[T], default: T | None = None) -> T:
+    """`record[key]`, which must be of this kind. It may be absent or null only if there is a default."""
+    if not isinstance(record, dict):
+        raise InputError(f"found {record!r:.40} where an object with {key!r} belongs; correct it")
+    value = record.get(key)
+    if type(value) is kind:
+        return value
+    if value is None and default is not None:
+        return default
+    if kind is str and type(value) is int:  # ids such as PMIDs are often saved as numbers
+        return str(value)  # type: ignore[return-value]
+    found = "missing" if value is None else f"{value!r:.40}"
+    raise InputError(f"{key!r} is {found}; give it as {JSON_NAMES[kind]}")
+
+
+def get_list(record: Any, key: str, kind: type[T], default: list[T] | None = None) -> list[T]:
+    values = get(record, key, list, default)
+    for value in values:
+        if type(value) is not kind:
+            raise InputError(f"{key!r} holds {value!r:.40}; give each of its items as {JSON_NAMES[kind]}")
+    return values
+
+
+def attempt(place: str, parse: Callable[[T], Document], record: T) -> Document | InputError:
+    """The record as a document, or else its error with the place in front."""
+    try:
+        return checked_encoding(parse(record))
+    except InputError as error:
+        return InputError(f"{place}: {error}")
+
+
+def without_errors(results: Iterable[Document | InputError]) -> list[Document]:
+    documents = []
+    for result in results:
+        if isinstance(result, InputError):
+            raise result
+        documents.append(result)
+    return documents
+
+
+def checked_encoding(document: Document) -> Document:
+    """Bytes that are not UTF-8 are read as lone surrogates, so that they spoil their own document alone."""
+    names = [entity.id + entity.type + entity.name for entity in document.entities]
+    try:
+        "".join([document.id, document.text, document.source, *names, *document.unlinked]).encode()
+    except UnicodeEncodeError:
+        raise InputError("the document is not valid UTF-8; save the file as UTF-8") from None
+    return document

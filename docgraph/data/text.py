@@ -1,0 +1,121 @@
+"""From raw text and character offsets to a Document. Trained models depend on how this file cuts and splits."""
+
+import re
+from array import array
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
+from sys import intern
+
+from docgraph.document import Document, Entity, Mention, Relation
+from docgraph.errors import InputError
+
+Annotation = tuple[int, int, str, str | None]  # start and end in characters, type, id
+
+TOKEN = re.compile(r"\d+\.\d+|[\w\u0300-\u036f]+|\S")  # the range holds the combining accents
+STOP = re.compile(r"""(?:(?P<mark>[.!?])[)\]"'\u2019\u201d]{0,3}\s|\n[ \t\r]*\n)\s*(?=(?P<next>\S{1,30}))""")
+LAST_WORD = re.compile(r"(?:[^\W\d_]\.)*\w*$")
+ABBREVIATIONS = {"al", "approx", "cf", "dr", "e.g", "eq", "fig", "figs", "i.e", "mrs", "prof", "st", "viz", "vs"}
+BEFORE_A_NUMBER = {"ca", "no", "nos", "pp", "ref", "refs", "vol"}
+SPECIES = {"species", "organismtaxon"}
+
+
+def build_document(
+    id: str, text: str, mentions: Iterable[Annotation], relations: Iterable[Relation] = (), breaks: Iterable[int] = ()
+) -> Document:
+    """Tokenise `text` around its mentions, given as (start, end, type, id), and group these into entities.
+
+    A mention with no id is only counted, in `unlinked`. A sentence starts at each offset in `breaks`, unless a
+    mention runs across it.
+    """
+    mentions, relations, breaks = set(mentions), set(relations), set(breaks)
+    for start, end, _, _ in mentions:
+        if not 0 <= start < end <= len(text) or text[start:end].isspace():
+            raise InputError(
+                f"the mention at {start}-{end} covers no word of the text's {len(text)} characters; correct its offsets"
+            )
+    linked = [(start, end, type, key) for start, end, type, key in mentions if key]
+    mention_starts = {start for start, *_ in linked}
+
+    cuts = sorted({0, len(text), *breaks, *mention_starts, *(end for _, end, *_ in linked)})
+    found = [token for start, end in pairwise(cuts) for token in TOKEN.finditer(text, start, end)]
+    spans = array("I", chain.from_iterable(map(re.Match.span, found)))
+    starts = spans[::2]
+
+    placed = sorted(
+        (Mention(bisect_left(starts, start), bisect_left(starts, end), intern(text[start:end].strip())), key, type)
+        for start, end, type, key in linked
+    )
+    borders = {bisect_left(starts, offset) for offset in chain(breaks, sentence_starts(text, mention_starts))}
+    reached = 0
+    for mention, _, _ in placed:
+        borders.difference_update(range(max(mention.start + 1, reached), mention.end))
+        reached = max(reached, mention.end)
+
+    return Document(
+        id,
+        tokens=tuple(map(intern, map(re.Match.group, found))),
+        borders=tuple(sorted({0, len(found), *borders})),
+        entities=group_entities(placed),
+        relations=tuple(sorted(relations)),
+        text=text,
+        spans=spans,
+        unlinked=tuple(sorted(intern(type) for _, _, type, key in mentions if not key)),
+    )
+
+
+def sentence_starts(text: str, mention_starts: set[int]) -> Iterator[int]:
+    for stop in STOP.finditer(text.rstrip()):
+        if stop["mark"] is None:  # a blank line
+            yield stop.end()
+            continue
+        before = text[max(0, stop.start() - 12) : stop.start()]
+        word, following = LAST_WORD.findall(before)[0], stop["next"]
+        first = following[0]
+        abbreviated = word.lower() in ABBREVIATIONS or (word.lower() in BEFORE_A_NUMBER and first.isdigit())
+        if abbreviated and not word.isupper():  # "cf." goes on, but "CF." is a disease
+            starts = False
+        elif "." in word:  # "i.v. MK-801" goes on, "i.v. The" does not
+            starts = first.isupper() and following[1:2].islower()
+        elif len(word) == 1 and word.isalpha():  # "E. coli" goes on, "vitamin D. PTH" does not
+            starts = first.isupper()
+        elif first.islower():  # names keep their case at the start of a sentence: "mRNA", "p53", "cis-platin"
+            starts = stop.end() in mention_starts or any(c.isupper() or c.isdigit() for c in following)
+        else:
+            starts = first not in ".,;:)]"
+        if starts:
+            yield stop.end()
+
+
+def group_entities(placed: list[tuple[Mention, str, str]]) -> tuple[Entity, ...]:
+    """One entity per id and type, from (mention, id, type) in text order.
+
+    Databases number independently, so gene 9606 is not species 9606. Where types share an id, the first mentioned
+    keeps it and the others become "Type:id". Species yield first, since relations seldom name them.
+    """
+    groups: dict[tuple[str, str], list[tuple[Mention, str]]] = defaultdict(list)
+    for mention, key, type in placed:
+        groups[key, type.casefold()].append((mention, type))
+    given = {key for key, _ in groups}
+    entities: dict[str, Entity] = {}
+    for (key, _), group in sorted(groups.items(), key=lambda item: item[0][1] in SPECIES):
+        type, unique = group[0][1], key
+        while unique in entities or (unique != key and unique in given):
+            unique = f"{type}:{unique}"
+        entities[unique] = Entity(intern(unique), intern(type), tuple(dict.fromkeys(m for m, _ in group)))
+    return by_first_mention(entities.values())
+
+
+def by_first_mention(entities: Iterable[Entity]) -> tuple[Entity, ...]:
+    """Files often list related entities first, so their own order would give the labels away."""
+    return tuple(sorted(entities, key=lambda entity: (entity.mentions[0].start, entity.mentions[0].end, entity.id)))
+
+
+def check_mention(text: str, start: int, end: int, quoted: str, shift: int = 0) -> None:
+    """Refuse a mention whose offsets do not lead to the words that the file quotes. Its own are `shift` lower."""
+    if text[start:end].split() != quoted.split():
+        raise InputError(
+            f"offsets {start - shift}-{end - shift} hold {text[start:end][:60]!r}, not {quoted[:60]!r}; "
+            "correct them, counting characters from 0"
+        )
