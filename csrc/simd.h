@@ -1,0 +1,119 @@
+// Vectors and threads for the CPU kernels. setup.py compiles each kernel once per instruction set, so a vector here is
+// exactly one register, and everything has internal linkage.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "common.h"
+
+#define DOCGRAPH_CPU_KERNEL(Kernel, function) DOCGRAPH_DEFINE_RUN(kTarget, Kernel, function(a))
+
+namespace docgraph {
+namespace {
+
+#if defined(__AVX512F__)
+constexpr Target kTarget = Target::avx512;
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr Target kTarget = Target::avx2;
+constexpr int kVectorBytes = 32;
+#else
+constexpr Target kTarget = Target::baseline;
+constexpr int kVectorBytes = 16;
+#endif
+
+using Floats = float __attribute__((vector_size(kVectorBytes)));
+using Doubles = double __attribute__((vector_size(kVectorBytes)));
+using Words = uint32_t __attribute__((vector_size(kVectorBytes)));
+using HalfWords = uint16_t __attribute__((vector_size(kVectorBytes / 2)));
+
+// A register of Acc<T>.
+template <class T> using Vec = std::conditional_t<std::is_same_v<T, double>, Doubles, Floats>;
+template <class T> constexpr int kLanes = kVectorBytes / sizeof(Acc<T>);
+
+// Reads n elements; the other lanes are zero.
+template <class T> DOCGRAPH_INLINE Vec<T> load(const T* p, int64_t n = kLanes<T>) {
+  std::conditional_t<sizeof(T) == 2, HalfWords, Vec<T>> raw{};
+  memcpy(&raw, p, n * sizeof(T));
+  if constexpr (sizeof(T) == 2) return from_bits<T, Floats>(__builtin_convertvector(raw, Words));
+  else return raw;
+}
+
+template <class T> DOCGRAPH_INLINE void store(T* p, Vec<T> v, int64_t n = kLanes<T>) {
+  if constexpr (sizeof(T) == 2) {
+    const HalfWords raw = __builtin_convertvector(to_bits<T, Words>(v), HalfWords);
+    memcpy(p, &raw, n * sizeof(T));
+  } else {
+    memcpy(p, &v, n * sizeof(T));
+  }
+}
+
+// Calls body(first element, number of elements) along a row. The number is a constant for all but the tail.
+template <class T, class Body> DOCGRAPH_INLINE void for_each_vector(int64_t width, Body body) {
+  int64_t i = 0;
+  for (; i + kLanes<T> <= width; i += kLanes<T>) body(i, std::integral_constant<int64_t, kLanes<T>>{});
+  if (i < width) body(i, width - i);
+}
+
+// Adds the lanes pairwise, by halving the vector.
+template <class V> DOCGRAPH_INLINE auto sum(V v) {
+  using Scalar = std::decay_t<decltype(v[0])>;
+  if constexpr (sizeof v == 2 * sizeof(Scalar)) {
+    return v[0] + v[1];
+  } else {
+    typedef Scalar Halved __attribute__((vector_size(sizeof v / 2)));
+    Halved halves[2];
+    memcpy(halves, &v, sizeof v);
+    return sum(halves[0] + halves[1]);
+  }
+}
+
+// e^x = scale * (1 + rest), where scale is a power of two and |rest| < 0.42. NaN stays NaN.
+struct Exponential { Floats scale, rest; };
+
+DOCGRAPH_INLINE Exponential exponential(Floats x) {
+  x = x < -88.0f ? Floats{} - 88.0f : x;  // where scale becomes 0
+  x = x > 88.0f ? Floats{} + 88.0f : x;
+  const Floats shifted = x * 1.44269504f + 0x1.8p23f;  // leaves round(x / ln 2) in the low bits
+  const Floats n = shifted - 0x1.8p23f;
+  const Floats r = x - n * 0.693359375f + n * 2.12194440e-4f;  // x - n ln 2, in two steps to keep its low bits
+  const Floats series = 1.0f / 2 + r * (1.0f / 6 + r * (1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720))));
+  return {bit_cast<Floats>((bit_cast<Words>(shifted) + 127) << 23), r + r * r * series};
+}
+
+DOCGRAPH_INLINE Floats exp(Floats x) {
+  const auto [scale, rest] = exponential(x);
+  return scale * rest + scale;
+}
+
+DOCGRAPH_INLINE Floats tanh(Floats x) {
+  const auto [scale, rest] = exponential(x + x);
+  const Floats expm1 = scale * rest + (scale - 1.0f);  // exact near 0, where e^2x - 1 would cancel
+  return expm1 / (expm1 + 2.0f);
+}
+
+// float64 is for checking results, so it takes the C library's functions.
+DOCGRAPH_INLINE Doubles exp(Doubles x) {
+  for (int i = 0; i < kLanes<double>; ++i) x[i] = std::exp(x[i]);
+  return x;
+}
+
+DOCGRAPH_INLINE Doubles tanh(Doubles x) {
+  for (int i = 0; i < kLanes<double>; ++i) x[i] = std::tanh(x[i]);
+  return x;
+}
+
+template <class V> DOCGRAPH_INLINE V sigmoid(V x) { return 1.0f / (1.0f + exp(-x)); }
+
+// Below this many elements, waking the other threads costs more than they save.
+constexpr int64_t kParallelWork = 1 << 19;
+
+// Calls body(i) for each i below count, on torch's threads if `work`, the number of elements touched, is worth it.
+template <class Body> void parallel_for(int64_t count, int64_t work, Body body) {
+#pragma omp parallel for schedule(guided) if (work >= kParallelWork)
+  for (int64_t i = 0; i < count; ++i) body(i);
+}
+
+}  // namespace
+}  // namespace docgraph

@@ -1,0 +1,178 @@
+"""The bridge to the compiled kernels: loading them, choosing them or the references, and registering them in torch."""
+
+import importlib
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch._subclasses import FakeTensor
+
+DTYPES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}  # as in csrc/kernels.h
+
+try:
+    _kernels = importlib.import_module("docgraph.ops._kernels")
+    TARGETS: dict[str, int] = _kernels.targets  # what was compiled and can run here; empty without the library
+    _why_missing = "nvcc was not used in the build"
+except ImportError as error:
+    TARGETS, _why_missing = {}, str(error)
+
+_cpu_targets = [name for name in TARGETS if name != "cuda"]
+cpu_target = os.environ.get("DOCGRAPH_CPU") or (_cpu_targets[-1] if TARGETS else "")
+if TARGETS and cpu_target not in _cpu_targets:
+    raise ValueError(f"DOCGRAPH_CPU is {cpu_target!r}; unset it, or choose from {', '.join(_cpu_targets)}")
+
+_use_reference = False
+_warned = False
+
+
+@contextmanager
+def backend(name: str) -> Iterator[None]:
+    """Run the operators on "native" kernels (the default) or on their PyTorch "reference", in the whole process."""
+    global _use_reference
+    if name not in ("native", "reference"):
+        raise ValueError(f"unknown backend {name!r}; choose 'native' or 'reference'")
+    before, _use_reference = _use_reference, name == "reference"
+    try:
+        yield
+    finally:
+        _use_reference = before
+
+
+def enabled(x: Tensor) -> bool:
+    """Whether an operator on `x` should call its kernel. Warns once if that was not built."""
+    global _warned
+    if _use_reference or not (x.is_cpu or x.is_cuda):
+        return False
+    if ("cuda" if x.is_cuda else cpu_target) in TARGETS:
+        return True
+    if not torch.compiler.is_compiling() and not _warned:
+        _warned = True
+        warnings.warn(
+            f"docgraph has no {x.device.type} kernels ({_why_missing}) and runs its slower PyTorch reference; install "
+            f"{'nvcc' if x.is_cuda else 'a C++ compiler'}, then reinstall docgraph or run `python setup.py build_ext`",
+            stacklevel=3,
+        )
+    return False
+
+
+def launch(kernel: str, like: Tensor, *fields: Tensor | int | None) -> None:
+    """Run a kernel with the dtype and device of `like`, on the current stream. `fields` fill its struct in order."""
+    if isinstance(like, FakeTensor) or like.is_meta:
+        return
+    words = [0 if field is None else field if isinstance(field, int) else field.data_ptr() for field in fields]
+    function, dtype = getattr(_kernels, kernel), DTYPES[like.dtype]
+    if not like.is_cuda:
+        function(TARGETS[cpu_target], dtype, 0, words)
+        return
+    device = like.get_device()
+    stream = torch._C._cuda_getCurrentRawStream(device)  # torch.cuda.current_stream takes longer than the launch
+    if device == torch.cuda.current_device():
+        function(TARGETS["cuda"], dtype, stream, words)
+    else:
+        with torch.cuda.device(device):
+            function(TARGETS["cuda"], dtype, stream, words)
+
+
+def define(
+    name: str, forward: Callable[..., Tensor], backward: Callable[..., list[Tensor]], save_output: bool = False
+) -> Callable[..., Tensor]:
+    """Make a differentiable operator, `torch.ops.docgraph.<name>`, of two functions that allocate and `launch`.
+
+    `backward(grad, *inputs)`, or `backward(grad, output, *inputs)` with `save_output`, returns the gradients of the
+    leading inputs. Both functions are their own shape rules, since `launch` skips fake tensors.
+    """
+
+    def save(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+        values = (output, *inputs) if save_output else inputs
+        ctx.sizes = {i: value for i, value in enumerate(values) if isinstance(value, int | torch.SymInt)}
+        ctx.save_for_backward(*[None if i in ctx.sizes else value for i, value in enumerate(values)])
+
+    def differentiate(function: Callable[..., list[Tensor]], ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        values = list(ctx.saved_tensors)
+        for i, size in ctx.sizes.items():
+            values[i] = size
+        grads = function(grad, *values)
+        return (*grads, *[None] * (len(values) - save_output - len(grads)))
+
+    forward_op = torch.library.custom_op(f"docgraph::{name}", forward, mutates_args=())
+    backward_op = torch.library.custom_op(f"docgraph::{name}_backward", backward, mutates_args=())
+    forward_op.register_fake(forward)
+    backward_op.register_fake(backward)
+    forward_op.register_autograd(lambda ctx, grad: differentiate(backward_op, ctx, grad), setup_context=save)
+
+    def eager_forward(ctx: Any, *inputs: Any) -> Tensor:
+        output = forward(*inputs)
+        save(ctx, inputs, output)
+        return output
+
+    def eager_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise RuntimeError(f"the {name} kernel has no second derivative; use docgraph.ops.backend('reference')")
+        return differentiate(backward, ctx, grad)
+
+    # The dispatcher costs more than a kernel does on a small batch, so only the compiler goes through it.
+    methods = {"forward": staticmethod(eager_forward), "backward": staticmethod(eager_backward)}
+    eager: Any = type(name, (torch.autograd.Function,), methods)
+
+    def operator(*inputs: Any) -> Tensor:
+        if torch.compiler.is_compiling():
+            return forward_op(*inputs)
+        return eager.apply(*inputs) if torch.is_grad_enabled() else forward(*inputs)
+
+    return operator
+
+
+def accumulator(dtype: torch.dtype) -> torch.dtype:
+    """The dtype in which sums of `dtype` are kept."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def promote(*tensors: Tensor) -> list[Tensor]:
+    """Cast floating-point tensors of one device to their widest dtype, as autocast hands over mixed ones."""
+    dtype, device = tensors[0].dtype, tensors[0].device
+    if dtype in DTYPES and all([tensor.dtype == dtype and tensor.device == device for tensor in tensors[1:]]):
+        return list(tensors)
+    for tensor in tensors:
+        if tensor.dtype not in DTYPES:
+            raise TypeError(f"expected float32, float64, bfloat16 or float16, not {tensor.dtype}")
+        if tensor.device != device:
+            raise ValueError(f"expected tensors on one device, not on {device} and {tensor.device}")
+    dtype = reduce(torch.promote_types, [tensor.dtype for tensor in tensors])
+    return [tensor.to(dtype) for tensor in tensors]
+
+
+def indices(values: Any, name: str, shape: tuple[int | None, ...], limit: int) -> NDArray[np.int64]:
+    """`values` as a host array, after checking its `shape` (None: any size) and that it lies in [0, limit)."""
+    array = np.asarray(values.cpu() if isinstance(values, Tensor) else values)
+    if array.ndim != len(shape) or any(want not in (None, got) for want, got in zip(shape, array.shape, strict=True)):
+        wanted = ", ".join("any" if size is None else str(size) for size in shape)
+        raise ValueError(f"{name} must have shape [{wanted}], not {list(array.shape)}")
+    if array.size and array.dtype.kind not in "iu":
+        raise ValueError(f"{name} must hold integers, not {array.dtype}")
+    if array.size and (array.min() < 0 or array.max() >= limit):
+        raise ValueError(f"{name} must lie in [0, {limit}), but spans {array.min()} to {array.max()}")
+    return array.astype(np.int64, copy=False)
+
+
+def transfer(tensors: Sequence[Tensor], device: torch.device | str, non_blocking: bool = False) -> list[Tensor]:
+    """Move tensors of one device with one copy per dtype, through pinned memory so that the host need not wait."""
+    device, moved = torch.device(device), list(tensors)
+    if not tensors or tensors[0].device == device:
+        return moved
+    for dtype in {tensor.dtype for tensor in tensors}:
+        places = [i for i, tensor in enumerate(tensors) if tensor.dtype == dtype]
+        parts = [tensors[i].reshape(-1) for i in places]
+        sizes = [part.numel() for part in parts]
+        pinned = non_blocking and parts[0].is_cpu and device.type == "cuda"
+        packed = torch.cat(parts, out=torch.empty(sum(sizes), dtype=dtype, device=parts[0].device, pin_memory=pinned))
+        # A copy towards the host always blocks: a kernel must not read indices that are still on their way.
+        for i, part in zip(places, packed.to(device, non_blocking=pinned).split(sizes), strict=True):
+            moved[i] = part.view(tensors[i].shape)
+    return moved
