@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import json
 import os
+import re
 import tempfile
 import zipfile
 from collections import defaultdict
@@ -86,13 +87,12 @@ def scorer(name: str | None, undirected: bool = False) -> Scorer:
 
 def _mesh_tree(path: Path) -> dict[str, list[str]]:
     numbers = defaultdict(list)
-    try:
-        _header, *lines = filter(str.strip, path.read_text("utf-8-sig").splitlines())
-        for line in lines:
-            number, descriptor, *_ = line.split()
-            numbers[descriptor].append(number)
-    except ValueError as error:
-        raise InputError(f"{path}: not a table of MeSH tree numbers and ids; delete it to download it anew") from error
+    for number, descriptor in re.findall(
+        r"^([A-Z][\d.]+)\t(\w+)", path.read_text("utf-8-sig", "replace"), re.MULTILINE
+    ):
+        numbers[descriptor].append(number)
+    if not numbers:
+        raise InputError(f"{path}: not a table of MeSH tree numbers and ids; delete it to download it anew")
     return dict(numbers)
 
 

@@ -51,9 +51,6 @@ class Parser:
             # Where the model is absent, as on a machine that was given a copy of the cache, its last version serves.
             last = database.execute("SELECT version FROM parsers WHERE spec = ?", [self.spec]).fetchone()
             version = self._version or (last[0] if last else "")
-            if last != (version,):
-                with database:
-                    database.execute("REPLACE INTO parsers VALUES (?, ?)", [self.spec, version])
             keys = {s: hashlib.sha256(json.dumps([self.spec, version, s]).encode()).digest()[:16] for s in sentences}
             trees = {}
             for sentence, key in keys.items():
@@ -64,6 +61,7 @@ class Parser:
                 with database:  # one transaction a batch, so that a killed run keeps what it has parsed
                     rows = [(keys[sentence], json.dumps(tree)) for sentence, tree in batch.items()]
                     database.executemany("INSERT OR IGNORE INTO trees VALUES (?, ?)", rows)
+                    database.execute("REPLACE INTO parsers VALUES (?, ?)", [self.spec, version])
         return trees
 
     def _parse(self, sentences: list[Sentence]) -> Iterator[dict[Sentence, Tree]]:
@@ -73,7 +71,7 @@ class Parser:
                 # Parsers drop or split tokens with white space in them.
                 trees = self._pipeline([["_".join(token.split()) or "_" for token in sentence] for sentence in batch])
                 if list(map(len, trees)) != list(map(len, batch)):
-                    raise InputError(f"parser {self.spec} merges or splits tokens: choose another {CHOICES}")
+                    raise InputError(f"parser {self.spec} merges or splits tokens: pass another --parser")
                 yield dict(zip(batch, map(_one_root, trees), strict=True))
                 bar.update(len(batch))
 

@@ -5,9 +5,9 @@ import re
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from io import BufferedIOBase
 from itertools import chain
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
@@ -33,7 +33,7 @@ def load_vectors(source: str, width: int, words: Counter[str]) -> tuple[Tokenize
         return _word_tokenizer(vocabulary, cased=False), table.astype(np.float32)
     if path.is_file():
         return _from_file(path, words)
-    if path.is_dir():
+    if source and path.is_dir():
         return _from_model(str(path), width)
     if not HUB_NAME.fullmatch(source) or path.suffix.lower() in FILE_SUFFIXES:
         raise InputError(f"{source}: no such file; --vectors takes {CHOICES}")
@@ -65,7 +65,7 @@ def _from_file(path: Path, words: Counter[str]) -> tuple[Tokenizer, np.ndarray]:
     return _word_tokenizer(vectors, cased), table
 
 
-def _records(file: IO[bytes], wanted: set[bytes]) -> Iterator[tuple[bytes, np.ndarray]]:
+def _records(file: BufferedIOBase, wanted: set[bytes]) -> Iterator[tuple[bytes, np.ndarray]]:
     """The first COMMON words of a file and the wanted ones, streamed. word2vec opens with "COUNT WIDTH"; GloVe not."""
     lines = ((n, text) for n, line in enumerate(file, 1) if (text := line.removeprefix(BOM_UTF8).strip()))
     first = next(lines, (1, b""))
@@ -95,7 +95,7 @@ def _text_records(
             try:
                 vector = np.array(values, dtype=np.float32)
             except ValueError:
-                vector = np.empty(0)
+                vector = np.empty(0, np.float32)
             if len(vector) != width or re.search(rb"\s-?\d+\.\d+$", word):
                 raise ValueError(f"line {number} is not a word and {width} numbers")
             yield word, vector
@@ -103,7 +103,9 @@ def _text_records(
         raise ValueError(f"it ends after {seen} of its {count} words")
 
 
-def _binary_records(file: IO[bytes], count: int, width: int, wanted: set[bytes]) -> Iterator[tuple[bytes, np.ndarray]]:
+def _binary_records(
+    file: BufferedIOBase, count: int, width: int, wanted: set[bytes]
+) -> Iterator[tuple[bytes, np.ndarray]]:
     for seen in range(count):
         word = bytearray()
         while (byte := file.read(1)) not in (b" ", b""):
