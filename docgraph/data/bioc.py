@@ -1,10 +1,12 @@
 """BioC, as JSON or XML: passages at offsets, with annotations and relations described by infons."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import IO, Any
 from xml.etree import ElementTree
 
-from docgraph.data.pubtator import split_ids
+from docgraph.data.pubtator import OFFSET, split_ids
 from docgraph.data.records import attempt, get, get_list
 from docgraph.data.text import Annotation, build_document, check_mention
 from docgraph.document import Document, Relation
@@ -16,7 +18,8 @@ ROLE_KEYS = (("entity1", "entity2"), ("role1", "role2"), ("chemical", "disease")
 
 def read_xml(stream: IO[bytes], name: str) -> Iterator[Document | InputError]:
     events = ElementTree.iterparse(stream, ("start", "end"))
-    open_elements, count = [], 0
+    open_elements: list[ElementTree.Element] = []
+    count = 0
     try:
         for event, element in events:
             if event == "start":
@@ -35,7 +38,8 @@ def read_xml(stream: IO[bytes], name: str) -> Iterator[Document | InputError]:
 
 def as_json(element: ElementTree.Element) -> dict[str, Any]:
     """An XML element in the shape that BioC JSON gives it, so that one parser serves both."""
-    record: dict[str, Any] = {**element.attrib, "infons": {}}
+    record: dict[str, Any] = {key: element.get(key) for key in ("id", "refid", "offset", "length")}
+    record["infons"] = {}
     for child in element:
         if child.tag == "infon":
             record["infons"][child.get("key", "")] = child.text or ""
@@ -44,7 +48,7 @@ def as_json(element: ElementTree.Element) -> dict[str, Any]:
         elif child.tag in ("passage", "sentence", "annotation", "location", "relation", "node"):
             record.setdefault(child.tag + "s", []).append(as_json(child))
     for key in ("offset", "length"):
-        if record.get(key, "").strip().isdecimal() and len(record[key]) < 100:
+        if record[key] and OFFSET.fullmatch(record[key].strip()):
             record[key] = int(record[key])
     return record
 
@@ -54,26 +58,31 @@ def parse(record: Any) -> Document:
     kept = [passage for passage in passages if not is_reference(passage)]
     parts = [part for passage in kept for part in (passage, *get_list(passage, "sentences", dict, []))]
 
-    # Passages are joined by one space, whatever gaps their offsets leave.
-    texts, mentions, breaks, shift = [], [], [0], 0
-    annotations = []
-    for part in parts:
-        if text := get(part, "text", str, "").rstrip():
-            shift = breaks[-1] - get(part, "offset", int)
-            texts.append(text)
-            breaks.append(breaks[-1] + len(text) + 1)
-        annotations += [(annotation, shift) for annotation in get_list(part, "annotations", dict, [])]
-    text = " ".join(texts)
-    ids = {}
-    for annotation, shift in annotations:
-        found = parse_annotation(annotation, text, shift)
-        ids[get(annotation, "id", str, "")] = [id for *_, id in found if id]
-        mentions += found
+    pieces = sorted((get(part, "offset", int), get(part, "text", str).rstrip()) for part in text_bearers(kept))
+    text = " ".join(piece for _, piece in pieces)  # one space, whatever gaps the offsets leave
+    breaks = list(accumulate((len(piece) + 1 for _, piece in pieces), initial=0))
+    offsets = [offset for offset, _ in pieces]
 
+    mentions, ids = [], {}
+    for part in (record, *parts):
+        for annotation in get_list(part, "annotations", dict, []):
+            found = parse_annotation(annotation, text, offsets, breaks)
+            ids[get(annotation, "id", str, "")] = [id for *_, id in found if id]
+            mentions += found
     labels = [label for part in (record, *parts) for label in get_list(part, "relations", dict, [])]
     relations = [relation for label in labels for relation in parse_relation(label, ids)]
-    pmid = get(record, "pmid", str, "") or (passages and get(infons(passages[0]), "article-id_pmid", str, ""))
+    front = infons(passages[0]) if passages else {}
+    pmid = get(record, "pmid", str, "") or get(front, "article-id_pmid", str, "")  # a full text's id is its PMC number
     return build_document((pmid or get(record, "id", str)).strip(), text, mentions, relations, breaks[:-1])
+
+
+def text_bearers(passages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """A passage holds its text itself, or else in its sentences."""
+    for passage in passages:
+        if get(passage, "text", str, "").strip():
+            yield passage
+        else:
+            yield from (part for part in get(passage, "sentences", list, []) if get(part, "text", str, "").strip())
 
 
 def infons(record: dict[str, Any]) -> dict[str, Any]:
@@ -84,19 +93,25 @@ def is_reference(passage: dict[str, Any]) -> bool:
     return any(get(infons(passage), key, str, "").lower() == "ref" for key in ("section_type", "type"))
 
 
-def parse_annotation(annotation: dict[str, Any], text: str, shift: int) -> list[Annotation]:
+def parse_annotation(annotation: dict[str, Any], text: str, offsets: list[int], breaks: list[int]) -> list[Annotation]:
+    """Its mentions in `text`, where the passage at `offsets[i]` of the file starts at `breaks[i]`."""
     about = infons(annotation)
     if about.get("compositerole") == "IndividualMention":  # CDR repeats the parts of a composite mention
         return []
     locations = get_list(annotation, "locations", dict)
     if not locations:
         raise InputError(f"annotation {annotation.get('id')!r:.40} has no location; give it an offset and a length")
-    start = shift + min(get(location, "offset", int) for location in locations)
+    first = min(get(location, "offset", int) for location in locations)
+    passage = bisect_right(offsets, first) - 1
+    shift = breaks[passage] - offsets[passage] if passage >= 0 else None
+    if shift is None or first + shift >= breaks[passage + 1]:
+        raise InputError(f"no passage has text at offset {first}; correct the annotation, or add the text")
+    start = shift + first
     end = shift + max(location["offset"] + get(location, "length", int) for location in locations)
     if len(locations) == 1:  # a mention in several pieces covers all that lies between them
         check_mention(text, start, end, get(annotation, "text", str, text[start:end]), shift)
     ids = next((get(about, key, str, "") for key in ID_KEYS if key in about), "")
-    return split_ids(start, min(end, len(text)), get(about, "type", str).strip(), ids)
+    return split_ids(start, end, get(about, "type", str).strip(), ids)
 
 
 def parse_relation(label: dict[str, Any], ids: dict[str, list[str]]) -> list[Relation]:

@@ -53,7 +53,7 @@ def parse_entity(index: int, vertex: list[Any], starts: list[int]) -> Entity:
                 "correct 'pos' or 'sent_id'"
             )
         start, end = starts[sentence] + span[0], starts[sentence] + span[1]
-        typed.append((start, end, intern(get(mention, "name", str)), get(mention, "type", str)))
+        typed.append((start, end, intern(get(mention, "name", str)), get(mention, "type", str).strip()))
     typed.sort()
     # A span that is listed under two names stays twice, since Ign F1 looks every name up.
     mentions = tuple(Mention(*place) for place in dict.fromkeys(mention[:3] for mention in typed))

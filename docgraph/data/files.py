@@ -52,6 +52,8 @@ def read_all(paths: Iterable[str | PathLike[str]]) -> list[Document]:
 
 
 def open_bytes(path: str | PathLike[str], stack: ExitStack) -> io.BufferedReader:
+    if str(path) == "-" and sys.stdin.closed:
+        raise OSError(0, "it has been read already")
     # A buffer around a buffer: `peek` then sees a full head even from a pipe, which delivers in pieces.
     file: Any = stack.enter_context(sys.stdin.buffer if str(path) == "-" else open(path, "rb"))  # noqa: SIM115
     stream = io.BufferedReader(file, HEAD)

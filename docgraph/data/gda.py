@@ -29,18 +29,19 @@ def stream(folder: Path) -> Iterator[Document | InputError]:
         mentions = defaultdict(list)
         for number, line in numbered_lines(folder / "anns.txt"):
             mentions[line.partition("\t")[0].strip()].append((number, line))
-        mentioned = dict(mentions)
-        for number, pmid, texts in read_abstracts(folder / "abstracts.txt"):
+        abstracts = read_abstracts(folder / "abstracts.txt")
+        known = {pmid for _, pmid, _ in abstracts}
+        strays = [("anns.txt", mentions.keys() - known), ("labels.csv", relations.keys() - known)]
+        for number, pmid, texts in abstracts:
             passages = [(number, f"{pmid}|{kind}|{text}") for kind, text in zip("ta", texts, strict=False)]
-            mentioned.pop(pmid, None)
             try:
                 document = pubtator.parse(passages + mentions[pmid])
                 yield replace(document, relations=tuple(sorted(relations[pmid])), source="")
             except InputError as error:
                 yield InputError(f"{folder / 'anns.txt'}, {error}")
-        if mentioned:
-            pmid, lines = next(iter(mentioned.items()))
-            raise InputError(f"{folder / 'anns.txt'}, line {lines[0][0]}: {pmid!r:.40} is not in abstracts.txt; add it")
+        for name, pmids in strays:
+            if pmids:
+                yield InputError(f"{folder / name}: {min(pmids)!r:.40} is not in abstracts.txt; add or correct it")
     except InputError as error:
         yield error
 

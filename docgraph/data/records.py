@@ -15,13 +15,13 @@ def get(record: Any, key: str, kind: type[T], default: T | None = None) -> T:
     """`record[key]`, which must be of this kind. It may be absent or null only if there is a default."""
     if not isinstance(record, dict):
         raise InputError(f"found {record!r:.40} where an object with {key!r} belongs; correct it")
-    value = record.get(key)
+    value: Any = record.get(key)
     if type(value) is kind:
         return value
     if value is None and default is not None:
         return default
-    if kind is str and type(value) is int:  # ids such as PMIDs are often saved as numbers
-        return str(value)  # type: ignore[return-value]
+    if kind in (str, int) and type(value) in (int, float) and value % 1 == 0:  # pandas saves 12 as 12.0; ids too
+        return kind(int(value))  # type: ignore[call-arg]
     found = "missing" if value is None else f"{value!r:.40}"
     raise InputError(f"{key!r} is {found}; give it as {JSON_NAMES[kind]}")
 
@@ -40,6 +40,8 @@ def attempt(place: str, parse: Callable[[T], Document], record: T) -> Document |
         return checked_encoding(parse(record))
     except InputError as error:
         return InputError(f"{place}: {error}")
+    except RecursionError:
+        return InputError(f"{place}: nested too deeply to be a document; export it again")
 
 
 def without_errors(results: Iterable[Document | InputError]) -> list[Document]:
@@ -54,8 +56,9 @@ def without_errors(results: Iterable[Document | InputError]) -> list[Document]:
 def checked_encoding(document: Document) -> Document:
     """Bytes that are not UTF-8 are read as lone surrogates, so that they spoil their own document alone."""
     names = [entity.id + entity.type + entity.name for entity in document.entities]
+    names += [relation.head + relation.tail + relation.type for relation in document.relations]
     try:
-        "".join([document.id, document.text, document.source, *names, *document.unlinked]).encode()
+        "".join([document.id, document.source, *document.tokens, *document.unlinked, *names]).encode()
     except UnicodeEncodeError:
         raise InputError("the document is not valid UTF-8; save the file as UTF-8") from None
     return document

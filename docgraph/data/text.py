@@ -44,14 +44,14 @@ def build_document(
     starts = spans[::2]
 
     placed = sorted(
-        (Mention(bisect_left(starts, start), bisect_left(starts, end), intern(text[start:end].strip())), key, type)
+        (bisect_left(starts, start), bisect_left(starts, end), intern(text[start:end].strip()), key, type)
         for start, end, type, key in linked
     )
     borders = {bisect_left(starts, offset) for offset in chain(breaks, sentence_starts(text, mention_starts))}
-    reached = 0
-    for mention, _, _ in placed:
-        borders.difference_update(range(max(mention.start + 1, reached), mention.end))
-        reached = max(reached, mention.end)
+    reached = 0  # keeps overlapping mentions linear
+    for first, last, _, _, _ in placed:
+        borders.difference_update(range(max(first + 1, reached), last))
+        reached = max(reached, last)
 
     return Document(
         id,
@@ -88,15 +88,15 @@ def sentence_starts(text: str, mention_starts: set[int]) -> Iterator[int]:
             yield stop.end()
 
 
-def group_entities(placed: list[tuple[Mention, str, str]]) -> tuple[Entity, ...]:
-    """One entity per id and type, from (mention, id, type) in text order.
+def group_entities(placed: list[tuple[int, int, str, str, str]]) -> tuple[Entity, ...]:
+    """One entity per id and type, from (start, end, text, id, type) in text order.
 
     Databases number independently, so gene 9606 is not species 9606. Where types share an id, the first mentioned
     keeps it and the others become "Type:id". Species yield first, since relations seldom name them.
     """
     groups: dict[tuple[str, str], list[tuple[Mention, str]]] = defaultdict(list)
-    for mention, key, type in placed:
-        groups[key, type.casefold()].append((mention, type))
+    for start, end, name, key, type in placed:
+        groups[key, type.casefold()].append((Mention(start, end, name), type))
     given = {key for key, _ in groups}
     entities: dict[str, Entity] = {}
     for (key, _), group in sorted(groups.items(), key=lambda item: item[0][1] in SPECIES):
