@@ -1,0 +1,83 @@
+"""DHG: Zhang et al., "Document-level Relation Extraction with Dual-tier Heterogeneous Graph", COLING 2020."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from docgraph.graphs.batch import Batch
+from docgraph.graphs.dhg import DHGGraph, Tier, edge_types
+from docgraph.models.classifier import PairClassifier
+from docgraph.models.context import ContextHead
+from docgraph.models.dropout import Dropout
+from docgraph.ops import aggregate, edge_sum, gated_update
+from docgraph.recipes import Recipe
+from docgraph.schema import Schema
+
+
+class WRGCN(nn.Module):
+    """One weighted, gated relational graph convolution (eq. 2-4)."""
+
+    def __init__(self, width: int, types: int, weighted: bool = True) -> None:
+        super().__init__()
+        self.alpha = nn.Parameter(torch.ones(types), requires_grad=weighted)
+        self.matrices = nn.Parameter(torch.empty(types, width, width).uniform_(-(width**-0.5), width**-0.5))
+        self.own = nn.Linear(width, width, bias=False)
+        self.gate_update, self.gate_state = nn.Linear(width, width), nn.Linear(width, width, bias=False)
+
+    def update(self, h: Tensor, tier: Tier) -> Tensor:
+        """Eq. 2 without its activation: [nodes, d] -> [nodes, d]."""
+        rows = aggregate(h, tier.graph, self.alpha.index_select(0, tier.matrix_index))  # [rows, d], type by type
+        matrices = self.matrices.unbind()
+        messages = [
+            part @ matrices[t] for part, t in zip(rows.split(tier.graph.rows_per_type), tier.matrices, strict=True)
+        ]
+        return torch.addmm(edge_sum(torch.cat(messages), tier.deliver), h, self.own.weight.T)
+
+    def forward(self, h: Tensor, tier: Tier) -> Tensor:
+        u = self.update(h, tier)
+        gate = torch.addmm(self.gate_update(u), h, self.gate_state.weight.T)  # eq. 3, before the sigmoid
+        return gated_update(gate, u, h)  # eq. 4
+
+
+class DHG(nn.Module):
+    def __init__(self, recipe: Recipe, schema: Schema, encoder: nn.Module) -> None:
+        super().__init__()
+        d, relations, weighted = recipe.width, len(schema.relations), "weights" not in recipe.without
+        structure, reasoning = edge_types(recipe)
+        self.encoder = encoder
+        self.structure = nn.ModuleList(
+            WRGCN(d, len(structure), weighted) for _ in range(recipe.structure_layers if structure else 0)
+        )
+        self.shortcut = nn.Linear(2 * d, d) if self.structure and "shortcut" not in recipe.without else None
+        self.reasoning = nn.ModuleList(WRGCN(d, len(reasoning), weighted) for _ in range(recipe.reasoning_layers))
+        self.classifier = PairClassifier(d, relations, linear=False)
+        self.context = ContextHead(d, d, relations, recipe.dropout) if recipe.context_head else None
+        self.dropout = Dropout(recipe.dropout)
+
+    def forward(self, batch: Batch) -> Tensor:
+        """The logits [P, R] of every candidate pair."""
+        graph = batch.graph
+        assert isinstance(graph, DHGGraph)
+        words = self.encoder(batch.words)  # [W, d], eq. 5
+        every_word = torch.arange(len(words), device=words.device)
+        lower = torch.cat([words, F.embedding_bag(every_word, words, graph.sentence_start, mode="max")])  # [W + S, d]
+
+        for layer in self.structure:  # eq. 6
+            lower = layer(lower, graph.structure)
+        mentions = batch.mention_mean(lower[: len(words)])  # [M, d]
+        if self.shortcut is not None:  # it is linear, so it may follow the mean and skip the other words
+            mentions = self.shortcut(torch.cat([batch.mention_mean(words), mentions], 1))
+        mentions = self.dropout(mentions)
+
+        nodes = torch.cat([mentions, batch.entity_mean(mentions)])  # [M + N, d]
+        end = len(nodes)
+        if graph.structure is None:  # the ablation with a single tier
+            nodes = torch.cat([nodes, lower])
+        for layer in self.reasoning:  # eq. 7
+            nodes = layer(nodes, graph.reasoning)
+        entities = self.dropout(nodes[len(mentions) : end])  # [N, d]
+
+        logits = self.classifier(entities, batch.pairs)  # eq. 8-9
+        if self.context is not None:
+            logits = logits + self.context(words, mentions, entities, batch.meetings)
+        return logits

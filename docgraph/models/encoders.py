@@ -1,0 +1,110 @@
+"""Words to vectors in context: a BiLSTM or a BERT-like transformer."""
+
+from typing import Any
+
+import torch
+from tokenizers import Tokenizer
+from torch import Tensor, nn
+
+from docgraph.errors import InputError
+from docgraph.graphs.words import COREFERENCE_ROWS, Sequences, Windows
+from docgraph.models.dropout import Dropout
+from docgraph.recipes import Recipe
+
+TAG_WIDTH = 20  # of the type, coreference and distance embeddings, in both papers
+
+
+def tag_table(rows: int) -> nn.Parameter:
+    return nn.Parameter(0.4 * torch.randn(rows, TAG_WIDTH))  # the scale of the word vectors
+
+
+class LSTMEncoder(nn.Module):
+    """DHG sections 3.1-3.2, GCGCN eq. 1."""
+
+    def __init__(self, recipe: Recipe, table: Tensor, num_types: int) -> None:
+        super().__init__()
+        self.table: Tensor
+        if recipe.vectors == "random":
+            self.table = nn.Parameter(table.clone())
+        else:
+            self.register_buffer("table", table.half())
+        self.augmented = "augmentation" not in recipe.without
+        inputs, width = table.shape[1], recipe.width
+        if self.augmented:
+            self.types, self.numbers = tag_table(num_types + 1), tag_table(COREFERENCE_ROWS + 1)
+            inputs += 2 * TAG_WIDTH
+        # Two one-way LSTMs on a padded batch equal a BiLSTM on a packed one, and are four times as fast on a CPU.
+        self.lstms = nn.ModuleList(nn.LSTM(inputs, width) for _ in range(0 if "lstm" in recipe.without else 2))
+        self.project = nn.Linear(2 * width if self.lstms else inputs, width)
+        self.dropout = Dropout(recipe.dropout)
+
+    def forward(self, words: Sequences) -> Tensor:
+        x = words.word_mean(self.table.index_select(0, words.pieces).to(self.project.weight.dtype))
+        if self.augmented:
+            x = torch.cat([x, self.types.index_select(0, words.types), self.numbers.index_select(0, words.numbers)], 1)
+        x = self.dropout(x)  # [W, inputs]
+        states = []
+        for lstm, grid, places in zip(self.lstms, words.grids, words.places, strict=False):
+            padded, _ = lstm(x.index_select(0, grid.flatten()).unflatten(0, grid.shape))  # [longest, B, d]
+            states.append(padded.flatten(0, 1).index_select(0, places))
+        return self.dropout(self.project(torch.cat(states, 1) if states else x))  # [W, d], DHG eq. 5
+
+
+class TransformerEncoder(nn.Module):
+    """A word is the mean of its pieces, projected to the graph's width."""
+
+    def __init__(self, recipe: Recipe, transformer: Any) -> None:
+        super().__init__()
+        self.transformer = transformer.requires_grad_()
+        transformer.pooler = None
+        config = transformer.config
+        # RoBERTa's positions start after its padding index.
+        reserved = getattr(getattr(transformer, "embeddings", None), "padding_idx", -1) + 1
+        self.window = min(config.max_position_embeddings - reserved, 512)
+        self.project = nn.Linear(config.hidden_size, recipe.width)
+        self.dropout = Dropout(recipe.dropout)
+        self.frozen: list[nn.Module] = []
+        if recipe.frozen_layers:
+            stacks = [
+                m for m in transformer.modules() if isinstance(m, nn.ModuleList) and len(m) >= recipe.frozen_layers
+            ]
+            if not stacks:
+                raise InputError(f"{recipe.encoder} has fewer than {recipe.frozen_layers} layers: lower frozen_layers")
+            self.frozen = [transformer.embeddings, *stacks[0][: recipe.frozen_layers]]
+        for module in self.frozen:
+            module.requires_grad_(False)
+
+    def train(self, mode: bool = True) -> "TransformerEncoder":
+        super().train(mode)
+        for module in self.frozen:
+            module.eval()  # no dropout where nothing learns
+        return self
+
+    def forward(self, words: Windows) -> Tensor:
+        states = [  # a few windows at a time, so that a long document needs little memory
+            self.project(self.transformer(input_ids=pieces, attention_mask=mask).last_hidden_state)
+            for pieces, mask in zip(words.pieces.split(16), words.mask.split(16), strict=True)
+        ]
+        return self.dropout(words.word_mean(torch.cat(states).flatten(0, 1)))  # [W, d]
+
+
+def pretrained(name: str) -> tuple[Tokenizer, Any]:
+    """A hub model's or folder's tokenizer, set up for one word at a time, and its transformer."""
+    from transformers import AutoModel, AutoTokenizer
+
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(name, add_prefix_space=True).backend_tokenizer
+        transformer = AutoModel.from_pretrained(name, dtype=torch.float32)
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise InputError(f"cannot load the encoder {name}: give lstm, a hub name or a folder ({cause})") from error
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer, transformer
+
+
+def untrained(config: dict[str, Any]) -> Any:
+    """A transformer of a given shape, to load weights into. It needs no network."""
+    from transformers import AutoConfig, AutoModel
+
+    return AutoModel.from_config(AutoConfig.for_model(**config), dtype=torch.float32)

@@ -1,0 +1,1 @@
+"""Training: `examples` makes batches, `trainer` takes a step, `loop` runs epochs, and `protocol` whole experiments."""

@@ -1,0 +1,8 @@
+"""The same as `docgraph train`, from a checkout."""
+
+import sys
+
+from docgraph.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["train", *sys.argv[1:]]))
