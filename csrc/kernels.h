@@ -4,9 +4,13 @@
 #include <stdexcept>
 #include <vector>
 
+#include "edge_conv.h"
+#include "aggregate.h"
 #include "gate.h"
 
 #define DOCGRAPH_KERNELS(X) \
+  X(AggregateForward) X(AggregateBackward) \
+  X(EdgeScore) X(EdgeScoreBackward) X(EdgeDot) X(EdgeSoftmax) X(EdgeSoftmaxBackward) X(EdgeSum) \
   X(GateForward) X(GateBackward)
 
 namespace docgraph {

@@ -1,9 +1,11 @@
 """The operators. They know nothing of documents, and make sense in any graph model."""
 
-from docgraph.ops.aggregate import TypedGraph, aggregate
-from docgraph.ops.edge_conv import EdgeGraph, SlotGraph, edge_dot, edge_score, edge_softmax, edge_sum, gated_pool
+from docgraph.ops.aggregate import aggregate
+from docgraph.ops.edge_conv import edge_dot, edge_score, edge_softmax, edge_sum, gated_pool
+from docgraph.ops.edge_graph import EdgeGraph, SlotGraph
 from docgraph.ops.gate import gated_update
 from docgraph.ops.native import backend
+from docgraph.ops.typed_graph import TypedGraph
 
 __all__ = [
     "EdgeGraph",

@@ -1,50 +1,94 @@
 """Typed sparse normalized aggregation (DHG eq. 2)."""
 
-import copy
-
-import numpy as np
 import torch
 from torch import Tensor
 
-
-class TypedGraph:
-    def __init__(self, edge_index, edge_type, num_nodes, num_types, *, group_index=None, group_type=None,
-                 excluded_index=None, excluded_type=None):
-        """edge_index [2, E]: (source, target). group_index [2, M]: (node, group); group_type [G].
-        excluded_index [2, X], excluded_type [X]: directed pairs of a group's members that are not neighbours."""
-        src, dst = np.asarray(edge_index)
-        kind = np.asarray(edge_type)
-        key, col, sign = [kind * num_nodes + dst], [src], [np.ones(len(src))]
-        count = [sign[0]]
-        node, group = np.asarray(group_index) if group_index is not None else np.zeros((2, 0), int)
-        self.num_groups = 0 if group_type is None else len(group_type)
-        if self.num_groups:
-            k = np.asarray(group_type)[group] * num_nodes + node
-            one = np.ones(len(k))
-            key += [k, k]; col += [num_nodes + group, node]; sign += [one, -one]
-            count += [np.bincount(group)[group], -one]
-        if excluded_index is not None:
-            s, d = np.asarray(excluded_index)
-            key += [np.asarray(excluded_type) * num_nodes + d]; col += [s]; sign += [-np.ones(len(s))]; count += [sign[-1]]
-        key, col, sign, count = map(np.concatenate, (key, col, sign, count))
-        degree = np.bincount(key, count, num_types * num_nodes)
-        rows = np.flatnonzero(degree)
-        keep = degree[key] > 0
-        self.num_nodes, self.num_types = num_nodes, num_types
-        self.row_node = torch.from_numpy(rows % max(num_nodes, 1))
-        self.row_type = torch.from_numpy(rows // max(num_nodes, 1))
-        self.rows_per_type = tuple(np.bincount(self.row_type.numpy(), minlength=num_types).tolist())
-        self._t = [torch.from_numpy(np.ascontiguousarray(a)) for a in
-                   (np.searchsorted(rows, key[keep]), col[keep], sign[keep] / degree[key[keep]], node, group)]
-
-    def to(self, device, non_blocking=False):
-        return self
+from docgraph.ops import native
+from docgraph.ops.typed_graph import TypedGraph
 
 
 def aggregate(x: Tensor, graph: TypedGraph, weight: Tensor | None = None) -> Tensor:
-    """x [N, d], weight [T] -> [R, d]: one row per (type, node) with a neighbour, by type and then by node."""
-    row, col, coef, node, group = graph._t
-    sums = x.new_zeros(graph.num_groups, x.shape[1]).index_add(0, group, x.index_select(0, node))
-    out = x.new_zeros(len(graph.row_node), x.shape[1])
-    out = out.index_add(0, row, torch.cat([x, sums]).index_select(0, col) * coef.to(x.dtype)[:, None])
-    return out if weight is None else out * weight.index_select(0, graph.row_type)[:, None]
+    """For each edge type and node, the mean of the node's neighbours of that type, times the type's weight.
+
+    Args:
+        x: [N, d], in float32, float64, bfloat16 or float16. Sums are kept in at least float32.
+        graph: On the device of `x`.
+        weight: [T], or None for ones.
+
+    Returns:
+        [R, d], in the dtype of `x`. Row r belongs to node `graph.row_node[r]` and type `graph.row_type[r]`; a node
+        without neighbours of a type has no row for it.
+
+    A group's members subtract themselves from its sum, so an infinity or NaN in one reaches the rows of all.
+    """
+    if x.dim() != 2 or x.shape[0] != graph.num_nodes:
+        raise ValueError(f"x must have shape [{graph.num_nodes}, d] for this graph, not {list(x.shape)}")
+    if x.dtype not in native.DTYPES:
+        raise TypeError(f"x must be float32, float64, bfloat16 or float16, not {x.dtype}")
+    if graph._lists[0].device != x.device:
+        raise ValueError(f"x is on {x.device} but the graph is on {graph._lists[0].device}; use graph.to(x.device)")
+    if weight is not None:
+        if weight.shape != (graph.num_types,) or weight.device != x.device:
+            found = f"{list(weight.shape)} on {weight.device}"
+            raise ValueError(f"weight must have shape [{graph.num_types}] and be on {x.device}, not {found}")
+        weight = weight.to(native.accumulator(x.dtype))
+    if not native.enabled(x):
+        return _reference(x, graph, weight)
+    return _operator(x, weight, *graph._lists, sum(graph.rows_per_type), graph.num_types)
+
+
+def _reference(x: Tensor, graph: TypedGraph, weight: Tensor | None) -> Tensor:
+    entries = graph._lists[1].long()  # (source, target, type, divisor): those of the nodes, then those of the groups
+    of_nodes, of_groups = entries.tensor_split([entries.shape[0] - graph._num_members])
+    num_rows, wide = graph.row_node.shape[0], x.to(native.accumulator(x.dtype))
+    sums = wide.new_zeros(graph.num_groups, x.shape[1])
+    sums = sums.index_add(0, of_groups[:, 1] - num_rows, wide.index_select(0, of_groups[:, 0]))
+    messages = torch.cat([wide, sums]).index_select(0, of_nodes[:, 0]) / of_nodes[:, 3:]
+    out = wide.new_zeros(num_rows, x.shape[1]).index_add(0, of_nodes[:, 1], messages)
+    return (out if weight is None else out * weight.index_select(0, graph.row_type)[:, None]).to(x.dtype)
+
+
+def _lists(starts: Tensor, entries: Tensor, weight: Tensor | None, rows: Tensor, num_nodes: int) -> list:
+    """The fields of `Lists` in csrc/aggregate.h."""
+    num_groups, (num_rows, width) = starts.shape[0] - 1 - num_nodes, rows.shape
+    sums = rows.new_empty((num_groups, width), dtype=native.accumulator(rows.dtype))
+    weight = None if weight is None else weight.contiguous()
+    return [starts, entries, weight, rows.contiguous(), sums, num_nodes, num_groups, num_rows, width]
+
+
+def _forward(
+    x: Tensor,
+    weight: Tensor | None,
+    starts: Tensor,
+    entries: Tensor,
+    transposed_starts: Tensor,
+    transposed: Tensor,
+    num_rows: int,
+    num_types: int,
+) -> Tensor:
+    out = x.new_empty((num_rows, x.shape[1]))
+    native.launch("AggregateForward", x, *_lists(starts, entries, weight, x, x.shape[0]), out)
+    return out
+
+
+def _backward(
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor | None,
+    starts: Tensor,
+    entries: Tensor,
+    transposed_starts: Tensor,
+    transposed: Tensor,
+    num_rows: int,
+    num_types: int,
+) -> list[Tensor]:
+    num_nodes, width = x.shape
+    grad_x, grad_weight, partials = x.new_empty(x.shape), None, None
+    if weight is not None:
+        grad_weight, partials = weight.new_empty(num_types), weight.new_empty(num_types * num_nodes * (width // 64 + 1))
+    lists = _lists(transposed_starts, transposed, weight, grad, num_nodes)
+    native.launch("AggregateBackward", x, *lists, x.contiguous(), grad_x, grad_weight, partials, num_types)
+    return [grad_x] if grad_weight is None else [grad_x, grad_weight]
+
+
+_operator = native.define("aggregate", _forward, _backward)
