@@ -1,0 +1,190 @@
+// The edge-aware gated convolution on the CPU.
+//
+// Kernels with a result per edge walk the edges in the caller's order. Kernels with a result per node walk its edges
+// once for each tile of columns, keep the tile's sums in registers, and write them once.
+#include "edge_conv.h"
+
+#include <memory>
+
+#include "simd.h"
+
+namespace docgraph {
+namespace {
+
+template <int N> using Constant = std::integral_constant<int64_t, N>;
+
+// Calls body(first column, vectors, elements in each) along a row: N vectors at a time, then fewer, then the tail.
+template <class T, int N, class Body> DOCGRAPH_INLINE void for_each_tile(int64_t width, Body body, int64_t column = 0) {
+  for (; column + N * kLanes<T> <= width; column += N * kLanes<T>) body(column, Constant<N>{}, Constant<kLanes<T>>{});
+  if constexpr (N > 1) for_each_tile<T, N / 2>(width, body, column);
+  else if (column < width) body(column, Constant<1>{}, width - column);
+}
+
+// Calls body(begin, end) on runs of items, so that a task is long enough to hide its start.
+template <class Body> void parallel_runs(int64_t count, int64_t work, Body body) {
+  constexpr int64_t run = 32;
+  parallel_for(ceil_div(count, run), work, [&](int64_t i) { body(i * run, std::min(count, (i + 1) * run)); });
+}
+
+constexpr int64_t kTanhWork = 4;  // a tanh takes about as long as touching this many elements
+
+template <class T> void edge_score(const EdgeScore<T>& a) {
+  const int64_t width = a.width;
+  parallel_runs(a.graph.count, a.graph.count * width * kTanhWork, [&](int64_t begin, int64_t end) {
+    for (int64_t edge = begin; edge < end; ++edge) {
+      const T *source = a.source + a.graph.source(edge) * width, *target = a.target + a.graph.target(edge) * width;
+      Vec<T> total{};
+      for_each_vector<T>(width, [&](int64_t i, auto n) {
+        total += load(a.vector + i, n) * tanh(load(source + i, n) + load(target + i, n));
+      });
+      const Acc<T> score = sum(total);
+      a.out[edge] = narrow<T>(a.divisors ? 1 / ((1 + std::exp(-score)) * a.divisors[edge]) : score);
+    }
+  });
+}
+
+// Sums positions `begin` to `end` of one node into its gradient and, unless it is null, into that of the vector.
+template <class T, class Out, class GradVector>
+void score_gradients(const EdgeScoreBackward<T>& a, const Adjacency& adjacency, int64_t begin, int64_t end,
+                     const T* own, const T* others, Out* grad_own, GradVector grad_vector) {
+  for_each_tile<T, 4>(a.width, [&](int64_t column, auto vectors, auto n) {
+    Vec<T> slopes[vectors.value] = {}, values[vectors.value] = {};
+    for (int64_t k = begin; k < end; ++k) {
+      const T* other = others + adjacency.others[k] * a.width;
+      const Acc<T> grad = a.grad_score(adjacency.edges[k]);
+#pragma GCC unroll 4
+      for (int v = 0; v < vectors.value; ++v) {
+        const int64_t i = column + v * kLanes<T>;
+        const Vec<T> value = tanh(load(own + i, n) + load(other + i, n));
+        slopes[v] += grad * (1 - value * value);
+        values[v] += grad * value;
+      }
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < vectors.value; ++v) {
+      const int64_t i = column + v * kLanes<T>;
+      store(grad_own + i, slopes[v] * load(a.vector + i, n), n);
+      if constexpr (std::is_pointer_v<GradVector>) store(grad_vector + i, values[v], n);
+    }
+  });
+}
+
+template <class T> void edge_score_backward(const EdgeScoreBackward<T>& a) {
+  const int64_t width = a.width, work = a.graph.count * width * kTanhWork;
+  const Adjacency from = a.graph.by_source(), into = a.graph.by_target();
+  parallel_for(from.rows, work, [&](int64_t row) {
+    score_gradients(a, from, from.offsets[row], from.offsets[row + 1], a.source + row * width, a.target,
+                    a.grad_source + row * width, nullptr);
+  });
+  // Piece by piece, because the same piece of every target tends to read the same sources.
+  parallel_for(a.pieces * into.rows, work, [&](int64_t task) {
+    const int64_t piece = task / into.rows, row = task % into.rows;
+    score_gradients(a, into, a.cut(row, piece), a.cut(row, piece + 1), a.target + row * width, a.source,
+                    a.partial_target + task * width, a.partial_vector + task * width);
+  });
+}
+
+template <class T> void edge_dot(const EdgeDot<T>& a) {
+  parallel_runs(a.graph.count, a.graph.count * a.heads * a.width, [&](int64_t begin, int64_t end) {
+    const int64_t heads = a.heads, width = a.width, step = a.source_heads == 1 ? 0 : width;
+    for (int64_t edge = begin; edge < end; ++edge) {
+      const T* source = a.source + a.graph.source(edge) * a.source_heads * width;
+      const T* target = a.target + a.graph.target(edge) * heads * width;
+      for (int64_t head = 0; head < heads; ++head, source += step, target += width) {
+        Vec<T> total{};
+        for_each_vector<T>(width, [&](int64_t i, auto n) { total += load(source + i, n) * load(target + i, n); });
+        a.out[edge * heads + head] = narrow<T>(sum(total));
+      }
+    }
+  });
+}
+
+// A node has too few edges to fill vectors, so the exponentials of a run of nodes are taken together.
+template <class T> void edge_softmax(const EdgeSoftmax<T>& a) {
+  const Adjacency into = a.graph.by_target();
+  parallel_runs(into.rows, a.graph.count * a.heads * 32, [&](int64_t begin, int64_t end) {
+    const int64_t heads = a.heads, size = (into.offsets[end] - into.offsets[begin]) * heads;
+    const std::unique_ptr<Acc<T>[]> buffer(new Acc<T>[size]);
+    const auto for_each_softmax = [&](auto body) {
+      Acc<T>* values = buffer.get();
+      for (int64_t row = begin; row < end; ++row) {
+        const int64_t degree = into.offsets[row + 1] - into.offsets[row];
+        for (int64_t head = 0; head < heads; ++head, values += degree)
+          body(values, into.edges + into.offsets[row], degree, head);
+      }
+    };
+    for_each_softmax([&](Acc<T>* values, const int32_t* edges, int64_t degree, int64_t head) {
+      Acc<T> top = -INFINITY;
+      for (int64_t k = 0; k < degree; ++k) top = std::max(top, widen(a.scores[edges[k] * heads + head]));
+      for (int64_t k = 0; k < degree; ++k) values[k] = widen(a.scores[edges[k] * heads + head]) - top;
+    });
+    for_each_vector<T>(size, [&](int64_t i, auto n) { store(&buffer[i], exp(load(&buffer[i], n)), n); });
+    for_each_softmax([&](Acc<T>* values, const int32_t* edges, int64_t degree, int64_t head) {
+      Acc<T> total = 0;
+      for (int64_t k = 0; k < degree; ++k) total += values[k];
+      const Acc<T> scale = 1 / total;
+      for (int64_t k = 0; k < degree; ++k) a.out[edges[k] * heads + head] = narrow<T>(values[k] * scale);
+    });
+  });
+}
+
+template <class T> void edge_softmax_backward(const EdgeSoftmaxBackward<T>& a) {
+  const Adjacency into = a.graph.by_target();
+  parallel_for(into.rows, a.graph.count * a.heads * 16, [&](int64_t row) {
+    const int64_t begin = into.offsets[row], end = into.offsets[row + 1];
+    for (int64_t head = 0; head < a.heads; ++head) {
+      Acc<T> mean = 0;
+      for (int64_t k = begin; k < end; ++k) {
+        const int64_t i = into.edges[k] * a.heads + head;
+        mean += widen(a.out[i]) * widen(a.grad[i]);
+      }
+      for (int64_t k = begin; k < end; ++k) {
+        const int64_t i = into.edges[k] * a.heads + head;
+        a.grad_scores[i] = narrow<T>(widen(a.out[i]) * (widen(a.grad[i]) - mean));
+      }
+    }
+  });
+}
+
+// Folded: the heads are added into one. It is a constant so that the usual case has no inner loop.
+template <bool Folded, class T> void sum_rows(const EdgeSum<T> a, int64_t begin, int64_t end) {
+  const Adjacency adjacency = a.adjacency();
+  const int64_t stride = a.x_heads * a.width, step = a.x_heads == 1 ? 0 : a.width, folds = Folded ? a.heads : 1;
+  for (int64_t row = begin; row < end; ++row) {
+    for (int64_t head = 0; head < a.out_heads; ++head) {
+      for_each_tile<T, 8>(a.width, [&](int64_t column, auto vectors, auto n) {
+        Vec<T> totals[vectors.value] = {};
+        for (int64_t k = adjacency.offsets[row]; k < adjacency.offsets[row + 1]; ++k) {
+          for (int64_t fold = 0; fold < folds; ++fold) {
+            const T* x = a.x + adjacency.others[k] * stride + (head + fold) * step + column;
+            const Acc<T> weight = a.weight(adjacency.edges[k], head + fold);
+#pragma GCC unroll 8
+            for (int v = 0; v < vectors.value; ++v) totals[v] += weight * load(x + v * kLanes<T>, n);
+          }
+        }
+        T* out = a.out + (row * a.out_heads + head) * a.width + column;
+#pragma GCC unroll 8
+        for (int v = 0; v < vectors.value; ++v) store(out + v * kLanes<T>, totals[v], n);
+      });
+    }
+  }
+}
+
+template <class T> void edge_sum(const EdgeSum<T>& a) {
+  const int64_t rows = a.adjacency().rows, work = (a.graph.count * a.heads + rows * a.out_heads) * a.width;
+  parallel_runs(rows, work, [&](int64_t begin, int64_t end) {
+    if (a.heads_per_output() == 1) sum_rows<false>(a, begin, end);
+    else sum_rows<true>(a, begin, end);
+  });
+}
+
+}  // namespace
+
+DOCGRAPH_CPU_KERNEL(EdgeScore, edge_score)
+DOCGRAPH_CPU_KERNEL(EdgeScoreBackward, edge_score_backward)
+DOCGRAPH_CPU_KERNEL(EdgeDot, edge_dot)
+DOCGRAPH_CPU_KERNEL(EdgeSoftmax, edge_softmax)
+DOCGRAPH_CPU_KERNEL(EdgeSoftmaxBackward, edge_softmax_backward)
+DOCGRAPH_CPU_KERNEL(EdgeSum, edge_sum)
+
+}  // namespace docgraph

@@ -1,0 +1,283 @@
+// The edge-aware gated convolution on a GPU.
+//
+// Rows are short (32 to 512 values) and most nodes have 1 to 30 edges, so a warp for each would leave too few bytes in
+// flight. The unit of work is smaller, and a warp holds several:
+//
+//   score, dot       a team of 8 lanes owns an edge, and reads 128 consecutive bytes of each end at a time
+//   softmax          a team owns one head of a target, and strides over its edges
+//   sum              a thread owns four 16-byte chunks of an output row, and walks the row's edges
+//   score backward   a thread owns one chunk of a source, or of one piece of a target's edges
+#include "cuda_utils.cuh"
+#include "edge_conv.h"
+
+namespace docgraph {
+namespace {
+
+constexpr int kThreads = 128;
+constexpr int kTeam = 8;
+constexpr int kSlots = 4;  // the chunks that a thread of a sum keeps in registers
+
+__device__ __forceinline__ int64_t thread_index() { return int64_t{blockIdx.x} * kThreads + threadIdx.x; }
+
+template <class Kernel, class... Arguments>
+void launch_threads(Kernel kernel, int64_t threads, cudaStream_t stream, Arguments... arguments) {
+  launch(kernel, ceil_div(threads, kThreads), kThreads, stream, arguments...);
+}
+
+// Every lane must reach the shuffles, so a team past the end repeats the last item and writes nothing.
+struct Team {
+  int64_t item;
+  int lane;
+  bool active;
+
+  __device__ explicit Team(int64_t items)
+      : item(thread_index() / kTeam), lane(threadIdx.x % kTeam), active(item < items) {
+    if (!active) item = items - 1;
+  }
+
+  template <class A> __device__ static A sum(A x) {
+#pragma unroll
+    for (int step = kTeam / 2; step > 0; step /= 2) x += __shfl_xor_sync(kAllLanes, x, step);
+    return x;
+  }
+
+  template <class A> __device__ static A top(A x) {
+#pragma unroll
+    for (int step = kTeam / 2; step > 0; step /= 2) x = max(x, __shfl_xor_sync(kAllLanes, x, step));
+    return x;
+  }
+};
+
+// Five instructions where tanhf takes fifteen. The error, 2e-7, is absolute, which suits a term of a sum.
+template <class A> __device__ __forceinline__ A quick_tanh(A x) { return 2 * sigmoid(2 * x) - 1; }
+
+template <class T> __device__ __forceinline__ void add_scaled(Values<T>& total, Acc<T> weight, uint4 chunk) {
+  const Values<T> x = unpack<T>(chunk);
+#pragma unroll
+  for (int i = 0; i < kChunk<T>; ++i) total[i] += weight * x[i];
+}
+
+// Loads in flight: 16 values of each row. float64 and odd widths are not worth the code, or the time to compile it.
+template <class T, bool Aligned> constexpr int kUnroll = Aligned && sizeof(T) < 8 ? 16 / kChunk<T> : 1;
+
+template <class T, bool Aligned> __global__ void score_kernel(const EdgeScore<T> a) {
+  const Team team(a.graph.count);
+  const int64_t edge = team.item;
+  const T *source = a.source + a.graph.source(edge) * a.width, *target = a.target + a.graph.target(edge) * a.width;
+  const int width = a.width;
+  Acc<T> total = 0;
+#pragma unroll(kUnroll<T, Aligned>)
+  for (int column = team.lane * kChunk<T>; column < width; column += kTeam * kChunk<T>) {
+    const Values<T> s = load<Aligned>(source + column, width - column);
+    const Values<T> t = load<Aligned>(target + column, width - column);
+    const Values<T> vector = load<Aligned>(a.vector + column, width - column);
+#pragma unroll
+    for (int i = 0; i < kChunk<T>; ++i) total += vector[i] * quick_tanh(s[i] + t[i]);
+  }
+  total = Team::sum(total);
+  if (team.active && team.lane == 0) a.out[edge] = narrow<T>(a.divisors ? sigmoid(total) / a.divisors[edge] : total);
+}
+
+// The first threads take the pieces of the targets, which are the long tasks, and the others the sources.
+template <class T, bool Aligned> __global__ void score_backward_kernel(const EdgeScoreBackward<T> a, int chunks) {
+  const int64_t task = thread_index() / chunks, target_tasks = a.pieces * a.graph.targets;
+  if (task >= target_tasks + a.graph.sources) return;
+  const bool is_target = task < target_tasks;
+  const int width = a.width, column = (thread_index() - task * chunks) * kChunk<T>, count = width - column;
+  const Adjacency adjacency = is_target ? a.graph.by_target() : a.graph.by_source();
+  const int64_t piece = is_target ? task / a.graph.targets : a.pieces, row = task - piece * a.graph.targets;
+  const int begin = is_target ? a.cut(row, piece) : adjacency.offsets[row];
+  const int end = is_target ? a.cut(row, piece + 1) : adjacency.offsets[row + 1];
+  const Values<T> own = load<Aligned>((is_target ? a.target : a.source) + row * width + column, count);
+  const T* others = (is_target ? a.source : a.target) + column;
+
+  Values<T> slopes{}, values{};
+#pragma unroll(Aligned ? 2 : 1)
+  for (int k = begin; k < end; ++k) {
+    const Values<T> other = load<Aligned>(others + int64_t{adjacency.others[k]} * width, Aligned ? 1 : count);
+    const Acc<T> grad = a.grad_score(adjacency.edges[k]);
+#pragma unroll
+    for (int i = 0; i < kChunk<T>; ++i) {
+      const Acc<T> value = quick_tanh(own[i] + other[i]);
+      slopes[i] += grad * (1 - value * value);
+      values[i] += grad * value;
+    }
+  }
+  const Values<T> vector = load<Aligned>(a.vector + column, count);
+#pragma unroll
+  for (int i = 0; i < kChunk<T>; ++i) slopes[i] *= vector[i];
+  if (is_target) {
+    store<Aligned>(a.partial_target + task * width + column, slopes, count);
+    store<Aligned>(a.partial_vector + task * width + column, values, count);
+  } else {
+    store<Aligned>(a.grad_source + row * width + column, slopes, count);
+  }
+}
+
+template <class T, bool Aligned> __global__ void dot_kernel(const EdgeDot<T> a) {
+  const Team team(a.graph.count);
+  const int heads = a.heads, width = a.width, step = a.source_heads == 1 ? 0 : width;
+  const T* source = a.source + a.graph.source(team.item) * a.source_heads * width;
+  const T* target = a.target + a.graph.target(team.item) * heads * width;
+#pragma unroll 1
+  for (int head = 0; head < heads; ++head, source += step, target += width) {
+    Acc<T> total = 0;
+#pragma unroll(kUnroll<T, Aligned>)
+    for (int column = team.lane * kChunk<T>; column < width; column += kTeam * kChunk<T>) {
+      const Values<T> s = load<Aligned>(source + column, width - column);
+      const Values<T> t = load<Aligned>(target + column, width - column);
+#pragma unroll
+      for (int i = 0; i < kChunk<T>; ++i) total += s[i] * t[i];
+    }
+    total = Team::sum(total);
+    if (team.active && team.lane == 0) a.out[team.item * heads + head] = narrow<T>(total);
+  }
+}
+
+// Calls body(i) for this lane's share of the places in [edges, heads] that belong to its team's softmax.
+template <class Body>
+__device__ __forceinline__ void for_each_place(const Edges& graph, int64_t heads, const Team& team, Body body) {
+  if (!team.active) return;
+  const Adjacency into = graph.by_target();
+  const int64_t row = team.item / heads, head = team.item - row * heads, end = into.offsets[row + 1];
+#pragma unroll 1
+  for (int64_t k = int64_t{into.offsets[row]} + team.lane; k < end; k += kTeam) body(into.edges[k] * heads + head);
+}
+
+template <class T> __global__ void softmax_kernel(const EdgeSoftmax<T> a) {
+  const Team team(a.graph.targets * a.heads);
+  Acc<T> top = -INFINITY, total = 0;
+  for_each_place(a.graph, a.heads, team, [&](int64_t i) { top = max(top, widen(a.scores[i])); });
+  top = Team::top(top);
+  for_each_place(a.graph, a.heads, team, [&](int64_t i) { total += exp(widen(a.scores[i]) - top); });
+  const Acc<T> scale = 1 / Team::sum(total);
+  for_each_place(a.graph, a.heads, team,
+                 [&](int64_t i) { a.out[i] = narrow<T>(exp(widen(a.scores[i]) - top) * scale); });
+}
+
+template <class T> __global__ void softmax_backward_kernel(const EdgeSoftmaxBackward<T> a) {
+  const Team team(a.graph.targets * a.heads);
+  Acc<T> mean = 0;
+  for_each_place(a.graph, a.heads, team, [&](int64_t i) { mean += widen(a.out[i]) * widen(a.grad[i]); });
+  mean = Team::sum(mean);
+  for_each_place(a.graph, a.heads, team,
+                 [&](int64_t i) { a.grad_scores[i] = narrow<T>(widen(a.out[i]) * (widen(a.grad[i]) - mean)); });
+}
+
+// `lanes` threads share a row of out_heads * chunks chunks. A thread's are `lanes` apart, so that accesses coalesce.
+template <class T, bool Aligned> __global__ void sum_kernel(const EdgeSum<T> a, int chunks, int lanes) {
+  const Adjacency adjacency = a.adjacency();
+  const int64_t row = thread_index() / lanes;
+  if (row >= adjacency.rows) return;
+  const int begin = adjacency.offsets[row], end = adjacency.offsets[row + 1];
+  const int lane = thread_index() - row * lanes, width = a.width, folds = a.heads_per_output();
+  int heads[kSlots], places[kSlots], counts[kSlots];
+#pragma unroll
+  for (int s = 0; s < kSlots; ++s) {
+    const unsigned chunk = lane + s * lanes, head = chunk / chunks, column = (chunk - head * chunks) * kChunk<T>;
+    const bool inside = head < a.out_heads;
+    heads[s] = inside ? head : 0;
+    places[s] = heads[s] * width + column;
+    counts[s] = inside ? width - column : 0;
+  }
+
+  Values<T> totals[kSlots] = {};
+#pragma unroll 1
+  for (int k = begin; k < end; ++k) {
+    const T* x = a.x + adjacency.others[k] * a.x_heads * width;
+    const int edge = adjacency.edges[k];
+#pragma unroll 1
+    for (int fold = 0; fold < folds; ++fold, x += width) {
+      uint4 loaded[kSlots];
+#pragma unroll
+      for (int s = 0; s < kSlots; ++s) loaded[s] = fetch<Aligned>(x + places[s], counts[s]);
+#pragma unroll
+      for (int s = 0; s < kSlots; ++s) add_scaled<T>(totals[s], a.weight(edge, heads[s] + fold), loaded[s]);
+    }
+  }
+#pragma unroll
+  for (int s = 0; s < kSlots; ++s) store<Aligned>(a.out + row * a.out_heads * width + places[s], totals[s], counts[s]);
+}
+
+// When the heads share x, a thread's slots are one chunk in four heads, and it reads that chunk of several edges at once.
+template <class T, bool Aligned> __global__ void shared_sum_kernel(const EdgeSum<T> a, int chunks, int lanes) {
+  constexpr int kEdges = kUnroll<T, Aligned>;
+  const Adjacency adjacency = a.adjacency();
+  const int64_t row = thread_index() / lanes;
+  if (row >= adjacency.rows) return;
+  const int begin = adjacency.offsets[row], end = adjacency.offsets[row + 1];
+  const int lane = thread_index() - row * lanes, width = a.width, column = lane % chunks * kChunk<T>;
+  const int first_head = lane / chunks * kSlots, heads = a.heads - first_head;
+
+  Values<T> totals[kSlots] = {};
+#pragma unroll 1
+  for (int k = begin, left = end - begin; left > 0; k += kEdges, left -= kEdges) {
+    uint4 loaded[kEdges];
+    Acc<T> weights[kEdges][kSlots];
+#pragma unroll
+    for (int j = 0; j < kEdges; ++j) {
+      const int at = k + min(j, left - 1);
+      loaded[j] = fetch<Aligned>(a.x + int64_t{adjacency.others[at]} * width + column, j < left ? width - column : 0);
+      const T* weight = a.weights + adjacency.edges[at] * a.heads + first_head;
+#pragma unroll
+      for (int s = 0; s < kSlots; ++s) weights[j][s] = j < left && s < heads ? widen(weight[s]) : 0;
+    }
+#pragma unroll
+    for (int j = 0; j < kEdges; ++j)
+#pragma unroll
+      for (int s = 0; s < kSlots; ++s) add_scaled<T>(totals[s], weights[j][s], loaded[j]);
+  }
+#pragma unroll
+  for (int s = 0; s < kSlots; ++s)
+    if (s < heads) store<Aligned>(a.out + (row * a.heads + first_head + s) * width + column, totals[s], width - column);
+}
+
+template <class T> void edge_score(const EdgeScore<T>& a, cudaStream_t stream) {
+  with_alignment<T>({a.width}, {a.source, a.target, a.vector}, [&](auto aligned) {
+    launch_threads(score_kernel<T, aligned.value>, a.graph.count * kTeam, stream, a);
+  });
+}
+
+template <class T> void edge_score_backward(const EdgeScoreBackward<T>& a, cudaStream_t stream) {
+  const int chunks = ceil_div(a.width, kChunk<T>);
+  const int64_t tasks = a.pieces * a.graph.targets + a.graph.sources;
+  with_alignment<T>({a.width}, {a.source, a.target, a.vector, a.grad_source, a.partial_target, a.partial_vector},
+                    [&](auto aligned) {
+    launch_threads(score_backward_kernel<T, aligned.value>, tasks * chunks, stream, a, chunks);
+  });
+}
+
+template <class T> void edge_dot(const EdgeDot<T>& a, cudaStream_t stream) {
+  with_alignment<T>({a.width}, {a.source, a.target}, [&](auto aligned) {
+    launch_threads(dot_kernel<T, aligned.value>, a.graph.count * kTeam, stream, a);
+  });
+}
+
+template <class T> void edge_softmax(const EdgeSoftmax<T>& a, cudaStream_t stream) {
+  launch_threads(softmax_kernel<T>, a.graph.targets * a.heads * kTeam, stream, a);
+}
+
+template <class T> void edge_softmax_backward(const EdgeSoftmaxBackward<T>& a, cudaStream_t stream) {
+  launch_threads(softmax_backward_kernel<T>, a.graph.targets * a.heads * kTeam, stream, a);
+}
+
+template <class T> void edge_sum(const EdgeSum<T>& a, cudaStream_t stream) {
+  const bool shared = a.x_heads == 1 && a.out_heads > 1;
+  const int chunks = ceil_div(a.width, kChunk<T>);
+  const int lanes = shared ? chunks * ceil_div(a.heads, kSlots) : ceil_div(chunks * a.out_heads, kSlots);
+  with_alignment<T>({a.width}, {a.x, a.out}, [&](auto aligned) {
+    launch_threads(shared ? shared_sum_kernel<T, aligned.value> : sum_kernel<T, aligned.value>,
+                   a.adjacency().rows * lanes, stream, a, chunks, lanes);
+  });
+}
+
+}  // namespace
+
+DOCGRAPH_CUDA_KERNEL(EdgeScore, edge_score)
+DOCGRAPH_CUDA_KERNEL(EdgeScoreBackward, edge_score_backward)
+DOCGRAPH_CUDA_KERNEL(EdgeDot, edge_dot)
+DOCGRAPH_CUDA_KERNEL(EdgeSoftmax, edge_softmax)
+DOCGRAPH_CUDA_KERNEL(EdgeSoftmaxBackward, edge_softmax_backward)
+DOCGRAPH_CUDA_KERNEL(EdgeSum, edge_sum)
+
+}  // namespace docgraph
