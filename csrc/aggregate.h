@@ -37,7 +37,7 @@ template <class T> struct AggregateBackward {
   const T* x;           // [num_nodes, width]
   T* grad_x;
   Acc<T>* grad_weight;  // [num_types], or null
-  Acc<T>* partials;     // scratch for grad_weight, of at least num_types * num_nodes * (width / 64 + 1)
+  Acc<T>* partials;     // scratch for grad_weight, of at least num_types * num_nodes * (width / 128 + 1)
   int64_t num_types;
 };
 

@@ -124,9 +124,9 @@ def test_every_instruction_set(instruction_set, dtype):
         assert_matches_reference(graph, *inputs(graph, width, dtype))
 
 
-def test_more_types_than_lanes_and_groups_longer_than_a_warp(device):
+def test_more_types_and_members_than_lanes_and_more_columns_than_a_tile(device):
     graph, _ = random_graph(2, num_nodes=45, num_types=70, num_edges=300, num_groups=40)
-    assert_matches_reference(graph, *inputs(graph, 8, device=device))
+    assert_matches_reference(graph, *inputs(graph, 260, device=device))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -159,6 +159,13 @@ def test_memory_layouts(device, layout):
     graph, _ = random_graph(3)
     x, weight, grad = inputs(graph, 16, device=device)
     assert_matches_reference(graph, layout(x), weight.repeat_interleave(2)[::2], layout(grad))
+
+
+def test_group_with_every_edge_excluded(device):
+    groups = {"group_index": [[0, 1], [0, 0]], "group_type": [0]}
+    graph = TypedGraph([[0], [1]], [1], 2, 2, **groups, excluded_index=[[0, 1], [1, 0]], excluded_type=[0, 0])
+    assert graph.rows_per_type == (0, 1)
+    assert_matches_reference(graph, *inputs(graph, 4, device=device))
 
 
 def test_nan_reaches_only_the_neighbours(device):

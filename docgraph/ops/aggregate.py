@@ -85,7 +85,10 @@ def _backward(
     num_nodes, width = x.shape
     grad_x, grad_weight, partials = x.new_empty(x.shape), None, None
     if weight is not None:
-        grad_weight, partials = weight.new_empty(num_types), weight.new_empty(num_types * num_nodes * (width // 64 + 1))
+        grad_weight, partials = (
+            weight.new_empty(num_types),
+            weight.new_empty(num_types * num_nodes * (width // 128 + 1)),
+        )
     lists = _lists(transposed_starts, transposed, weight, grad, num_nodes)
     native.launch("AggregateBackward", x, *lists, x.contiguous(), grad_x, grad_weight, partials, num_types)
     return [grad_x] if grad_weight is None else [grad_x, grad_weight]

@@ -44,7 +44,7 @@ inline void __syncthreads() { emulator::wait_for_block(); }
 inline void __syncwarp() { emulator::exchange(0, 0); }
 inline unsigned __ballot_sync(unsigned, bool vote) { return emulator::ballot(vote); }
 
-template <class T> T __shfl_sync(unsigned, T value, int lane) {
+template <class T> [[gnu::always_inline]] inline T __shfl_sync(unsigned, T value, int lane) {
   uint64_t bits = 0;
   memcpy(&bits, &value, sizeof value);
   bits = emulator::exchange(bits, lane & 31);
@@ -52,7 +52,7 @@ template <class T> T __shfl_sync(unsigned, T value, int lane) {
   return value;
 }
 
-template <class T> T __shfl_xor_sync(unsigned mask, T value, int bits) {
+template <class T> [[gnu::always_inline]] inline T __shfl_xor_sync(unsigned mask, T value, int bits) {
   return __shfl_sync(mask, value, threadIdx.x ^ bits);
 }
 

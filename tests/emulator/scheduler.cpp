@@ -20,6 +20,7 @@ struct Fiber {
   bool started;
   State state;
   uint64_t sent, published;
+  void* caller;  // of the shuffle that it waits at
 };
 
 constexpr int kStackBytes = 64 << 10;
@@ -27,9 +28,10 @@ Fiber fibers[1024];
 void* scheduler[5];
 const std::function<void()>* body;
 
-[[gnu::noinline]] void jump(void** to) { __builtin_longjmp(to, 1); }
+// noipa: callers must not count on the registers that these functions seem to leave alone.
+[[gnu::noipa]] void jump(void** to) { __builtin_longjmp(to, 1); }
 
-[[gnu::noinline]] void suspend(State state) {
+[[gnu::noipa]] void suspend(State state) {
   Fiber& fiber = fibers[threadIdx.x];
   fiber.state = state;
   if (!__builtin_setjmp(fiber.resume)) jump(scheduler);
@@ -42,7 +44,7 @@ void fiber_main() {
   }
 }
 
-[[gnu::noinline]] void resume(int thread) {
+[[gnu::noipa]] void resume(int thread) {
   threadIdx.x = thread;
   if (__builtin_setjmp(scheduler)) return;
   if (fibers[thread].started) jump(fibers[thread].resume);
@@ -66,10 +68,10 @@ void run_warp(int first, int lanes) {
   for (;;) {
     for (int i = 0; i < lanes; ++i)
       if (const int thread = first + in_order(i, lanes); fibers[thread].state == kReady) resume(thread);
-    const int shuffling = count(first, lanes, kAtShuffle);
-    if (shuffling == 0) return;
-    if (shuffling != 32) {
-      fprintf(stderr, "divergent shuffle: %d of 32 lanes arrived in block %u\n", shuffling, blockIdx.x);
+    if (count(first, lanes, kAtShuffle) == 0) return;
+    const auto arrived = [=](const Fiber& f) { return f.state == kAtShuffle && f.caller == fibers[first].caller; };
+    if (lanes < 32 || !std::all_of(fibers + first, fibers + first + 32, arrived)) {
+      fprintf(stderr, "divergent shuffle in block %u, warp %d\n", blockIdx.x, first / 32);
       exit(1);
     }
     for (int i = first; i < first + 32; ++i) fibers[i].published = fibers[i].sent, fibers[i].state = kReady;
@@ -99,6 +101,7 @@ void wait_for_block() { suspend(kAtBarrier); }
 
 uint64_t exchange(uint64_t sent, int from_lane) {
   fibers[threadIdx.x].sent = sent;
+  fibers[threadIdx.x].caller = __builtin_return_address(0);
   suspend(kAtShuffle);
   return fibers[threadIdx.x / 32 * 32 + from_lane].published;
 }

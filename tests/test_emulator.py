@@ -1,0 +1,78 @@
+"""The emulator is only worth something if a wrong kernel fails on it, so these tests plant bugs in aggregate.cu."""
+
+import re
+import shutil
+
+import pytest
+import torch
+from test_aggregate import assert_matches_reference, inputs, random_graph
+
+from docgraph.ops import native
+
+# name: (the correct code, the code with BUG switching the mistake on, what must be reported)
+BUGS = {
+    "missing guard": (
+        "if (me.list >= a.num_groups) return;",
+        "if (me.list >= a.num_groups && !BUG) return;",
+        "heap-buffer-overflow",
+    ),
+    "shared memory overflow": (
+        "warp_totals[threadIdx.x / kWarp] =",
+        "warp_totals[threadIdx.x / kWarp + BUG] =",
+        "out of bounds|global-buffer-overflow",
+    ),
+    "missing barrier": ("__syncthreads();", "if (!BUG) __syncthreads();", "has a race"),
+    "divergent shuffle": ("dot = warp_sum(dot);", "if (!BUG || me.lane < 16) dot = warp_sum(dot);", "divergent"),
+    "misaligned chunk": (
+        "({a.width}, {a.rows, a.group_sums, f.out}",
+        "({BUG ? 0 : a.width}, {a.rows, a.group_sums, f.out}",
+        "misaligned address",
+    ),
+    "forgotten weight": ("sum[i] *= weight;", "sum[i] *= BUG ? 1 : weight;", "not close"),
+    "unwritten row": (
+        "me.store_row(b.grad_x, me.list, total);",
+        "if (!BUG || total[0] != 0) me.store_row(b.grad_x, me.list, total);",
+        "not close",
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def program(emulator_tools, tmp_path_factory):
+    """One build with every bug in it, each switched on by an environment variable of its own."""
+    folder = tmp_path_factory.mktemp("planted")
+    csrc = shutil.copytree(emulator_tools.CSRC, folder / "csrc", ignore=shutil.ignore_patterns("*.cu"))
+    source = (emulator_tools.CSRC / "aggregate.cu").read_text()
+    for number, (correct, planted, _) in enumerate(BUGS.values()):
+        assert source.count(correct) == 1, correct
+        source = source.replace(correct, planted.replace("BUG", f'bool(getenv("PLANTED_BUG_{number}"))'))
+    (csrc / "aggregate.cu").write_text(source)
+    # It compiles several times faster without the other kernels and dtypes.
+    for name, unused, nothing in [
+        ("kernels.h", r" X\((?!Aggregate)\w+\)", ""),
+        ("common.h", r"(Kernel<(?:double|BFloat16|Half)>& a, void\* stream\)) \{ __VA_ARGS__; \}", r"\1 {}"),
+    ]:
+        (csrc / name).write_text(re.sub(unused, nothing, (csrc / name).read_text()))
+    return emulator_tools.build(folder / "build", csrc)
+
+
+@pytest.fixture
+def kernel_test(emulator_tools, program, monkeypatch, poisoned_memory):
+    if not native.TARGETS:
+        pytest.skip("the kernels are not built: run `python setup.py build_ext`")
+    emulator = emulator_tools.Emulator(program)
+    monkeypatch.setattr(native, "launch", emulator.launch)
+    graph, _ = random_graph(0, num_nodes=41, num_groups=5)
+    yield lambda: assert_matches_reference(graph, *inputs(graph, 7, torch.float32))
+    emulator.close()
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_planted_bug_fails_a_kernel_test(kernel_test, monkeypatch, bug):
+    with monkeypatch.context() as patch, pytest.raises(AssertionError, match=BUGS[bug][2]):
+        patch.setenv(f"PLANTED_BUG_{list(BUGS).index(bug)}", "1")
+        kernel_test()
+
+
+def test_the_same_build_passes_with_no_bug_switched_on(kernel_test):
+    kernel_test()

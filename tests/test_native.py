@@ -1,0 +1,101 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from docgraph.ops import backend, gated_update, native
+
+ROOT = Path(__file__).parents[1]
+built = pytest.mark.skipif(not native.TARGETS, reason="the kernels are not built: run `python setup.py build_ext`")
+
+
+@built
+def test_backend_switches_and_restores():
+    x = torch.ones(1)
+    with pytest.raises(KeyError), backend("reference"):
+        assert not native.enabled(x)
+        with backend("native"):
+            assert native.enabled(x)
+        assert not native.enabled(x)
+        raise KeyError
+    assert native.enabled(x)
+    assert not native.enabled(x.to("meta"))
+
+
+def test_unknown_backend():
+    with pytest.raises(ValueError, match="choose 'native' or 'reference'"), backend("cuda"):
+        pass
+
+
+@built
+def test_compiled_code_follows_the_backend():
+    graphs = []
+    torch.compiler.reset()
+    compiled = torch.compile(gated_update, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
+    x = torch.ones(2, 2)
+    compiled(x, x, x)
+    with backend("reference"):
+        compiled(x, x, x)
+    assert ["docgraph.gated_update" in graph.code for graph in graphs] == [True, False]
+
+
+@built
+def test_second_derivative_is_refused_rather_than_wrong():
+    x = torch.ones(2, 2, requires_grad=True)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad(gated_update(x, x, x).sum(), x, create_graph=True)
+
+
+@built
+def test_input_changed_before_backward_is_noticed():
+    x = torch.ones(2, 2, requires_grad=True)
+    state = x * 2
+    out = gated_update(x, x, state)
+    state += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        out.sum().backward()
+
+
+@built
+def test_library_from_other_sources_is_noticed():
+    with pytest.raises(ValueError, match="out of date"):
+        native.launch("GateForward", torch.ones(1), 0)
+
+
+@pytest.mark.skipif("cuda" not in native.TARGETS or torch.cuda.is_available(), reason="needs CUDA kernels and no GPU")
+def test_failed_cuda_launch_raises():
+    with pytest.raises(RuntimeError, match="failed to launch"):
+        native._kernels.GateForward(native.TARGETS["cuda"], 0, 0, [0] * 7 + [1, 1])
+
+
+@pytest.mark.parametrize("target", ["meta", "cuda"])
+def test_transfer(target):
+    if target == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    tensors = [torch.arange(6).view(2, 3), torch.ones(0, 4), torch.arange(3).int(), torch.arange(4).view(2, 2).T]
+    moved = native.transfer(tensors, target, non_blocking=True)
+    assert [(t.shape, t.dtype, t.device.type) for t in moved] == [(t.shape, t.dtype, target) for t in tensors]
+    if target == "cuda":
+        torch.testing.assert_close(native.transfer(moved, "cpu", non_blocking=True), tensors)
+
+
+def test_without_a_compiler_it_builds_runs_the_reference_and_says_so(tmp_path):
+    shutil.copy(ROOT / "setup.py", tmp_path)
+    shutil.copytree(ROOT / "docgraph/ops", tmp_path / "docgraph/ops", ignore=shutil.ignore_patterns("*.so"))
+    (tmp_path / "docgraph/__init__.py").touch()
+
+    def run(*arguments):
+        environment = os.environ | {"CXX": "no-such-compiler"}
+        command = [sys.executable, *arguments]
+        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
+
+    assert "no C++ compiler" in run("setup.py", "build_ext").stderr
+    # An editable install of this checkout would otherwise lend its library.
+    script = "import sys; sys.modules['docgraph.ops._kernels'] = None; import torch; from docgraph.ops import *\n"
+    result = run("-c", script + "x = torch.zeros(1, 1); print(gated_update(x, x, gated_update(x, x, x + 4)).item())")
+    assert result.stdout == "1.0\n"
+    assert result.stderr.count("runs its slower PyTorch reference") == 1
