@@ -60,7 +60,7 @@ class Windows(Tensors):
         pieces, word = _pieces(tokens, vocabulary)
         room = window - len(vocabulary.opening) - len(vocabulary.closing)
         lengths = np.diff(np.searchsorted(word, layout.offsets), append=len(pieces))
-        longest = window - room + min(room, lengths.max())
+        longest = min(window, -(-(window - room + lengths.max()) // 16) * 16)  # few shapes, so few compiled products
         rows: list[list[int]] = []
         places = []
         for offset, length in zip(starts(lengths), lengths, strict=True):

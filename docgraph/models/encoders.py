@@ -57,6 +57,7 @@ class TransformerEncoder(nn.Module):
         super().__init__()
         self.transformer = transformer.requires_grad_()
         transformer.pooler = None
+        transformer.set_attn_implementation("eager")  # in bfloat16, torch's fused CPU attention is the slower one
         config = transformer.config
         # RoBERTa's positions start after its padding index.
         reserved = getattr(getattr(transformer, "embeddings", None), "padding_idx", -1) + 1
@@ -90,8 +91,9 @@ class TransformerEncoder(nn.Module):
 
 def pretrained(name: str) -> tuple[Tokenizer, Any]:
     """A hub model's or folder's tokenizer, set up for one word at a time, and its transformer."""
-    from transformers import AutoModel, AutoTokenizer
+    from transformers import AutoModel, AutoTokenizer, logging
 
+    logging.set_verbosity_error()  # or it lists the pre-training head's weights, which we do not need
     try:
         tokenizer = AutoTokenizer.from_pretrained(name, add_prefix_space=True).backend_tokenizer
         transformer = AutoModel.from_pretrained(name, dtype=torch.float32)

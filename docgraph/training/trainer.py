@@ -38,7 +38,6 @@ class Trainer:
         self.steps = 0
         self.total_steps = recipe.epochs * -(-len(documents) // recipe.batch_size)
         self.rare = rare_words(documents) if recipe.encoder == "lstm" and recipe.vectors == "random" else set()
-        self.mixed = recipe.bfloat16 or (recipe.encoder != "lstm" and model.device.type == "cuda")
         self.parallel = DistributedDataParallel(model, broadcast_buffers=False) if processes()[1] > 1 else None
         trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
         self.weights: list[Tensor] = list(trained.values())
@@ -48,6 +47,11 @@ class Trainer:
             for pretrained, peak in ((False, recipe.lr), (True, recipe.encoder_lr))
         ]
         self.optimiser = torch.optim.Adam(groups, weight_decay=recipe.weight_decay, fused=True)
+
+    def precision(self) -> torch.autocast:
+        device = self.model.device.type
+        mixed = self.recipe.bfloat16 or (self.recipe.encoder != "lstm" and device == "cuda")
+        return torch.autocast(device, torch.bfloat16, mixed)
 
     def examples(self, documents: Sequence[Document], rng: np.random.Generator) -> list[Example]:
         """This process's share of a batch, in the parts that it accumulates over."""
@@ -72,7 +76,7 @@ class Trainer:
         losses = []
         for example in examples:
             with self.parallel.no_sync() if self.parallel and example is not examples[-1] else nullcontext():
-                with torch.autocast(self.model.device.type, torch.bfloat16, self.mixed):
+                with self.precision():
                     logits = (self.parallel or self.model)(example.batch).float()  # [members, P, R]
                 gold = example.gold.expand_as(logits)
                 loss = F.binary_cross_entropy_with_logits(logits, gold, example.weight, reduction="sum")
