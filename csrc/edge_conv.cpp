@@ -157,7 +157,7 @@ template <bool Folded, class T> void sum_rows(const EdgeSum<T> a, int64_t begin,
         for (int64_t k = adjacency.offsets[row]; k < adjacency.offsets[row + 1]; ++k) {
           for (int64_t fold = 0; fold < folds; ++fold) {
             const T* x = a.x + adjacency.others[k] * stride + (head + fold) * step + column;
-            const Acc<T> weight = a.weight(adjacency.edges[k], head + fold);
+            const Acc<T> weight = a.weight(adjacency.edges[k] * a.heads + head + fold);
 #pragma GCC unroll 8
             for (int v = 0; v < vectors.value; ++v) totals[v] += weight * load(x + v * kLanes<T>, n);
           }

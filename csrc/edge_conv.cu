@@ -48,8 +48,27 @@ struct Team {
   }
 };
 
-// Five instructions where tanhf takes fifteen. The error, 2e-7, is absolute, which suits a term of a sum.
-template <class A> __device__ __forceinline__ A quick_tanh(A x) { return 2 * sigmoid(2 * x) - 1; }
+// 1 - 2 / (e^2x + 1) in five instructions, a third of tanhf's. Its error is absolute, which suits a term of a sum.
+template <class A> __device__ __forceinline__ A quick_tanh(A x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<A, float>) {  // __expf and __fdividef would double the count, to handle subnormals
+    float power, inverse;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * 2.88539008f));
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(power + 1));
+    return 1 - 2 * inverse;
+  }
+#endif
+  return 1 - 2 / (exp(2 * x) + 1);
+}
+
+// Reads a chunk that begins inside its row, so that the aligned case needs no test.
+template <bool Aligned, class T> __device__ __forceinline__ uint4 fetch_inside(const T* p, int count) {
+  return fetch<Aligned>(p, Aligned ? kChunk<T> : count);
+}
+
+template <bool Aligned, class T> __device__ __forceinline__ Values<T> load_inside(const T* p, int count) {
+  return unpack<T>(fetch_inside<Aligned>(p, count));
+}
 
 template <class T> __device__ __forceinline__ void add_scaled(Values<T>& total, Acc<T> weight, uint4 chunk) {
   const Values<T> x = unpack<T>(chunk);
@@ -57,20 +76,17 @@ template <class T> __device__ __forceinline__ void add_scaled(Values<T>& total, 
   for (int i = 0; i < kChunk<T>; ++i) total[i] += weight * x[i];
 }
 
-// Loads in flight: 16 values of each row. float64 and odd widths are not worth the code, or the time to compile it.
-template <class T, bool Aligned> constexpr int kUnroll = Aligned && sizeof(T) < 8 ? 16 / kChunk<T> : 1;
-
 template <class T, bool Aligned> __global__ void score_kernel(const EdgeScore<T> a) {
   const Team team(a.graph.count);
   const int64_t edge = team.item;
   const T *source = a.source + a.graph.source(edge) * a.width, *target = a.target + a.graph.target(edge) * a.width;
   const int width = a.width;
   Acc<T> total = 0;
-#pragma unroll(kUnroll<T, Aligned>)
+#pragma unroll 1
   for (int column = team.lane * kChunk<T>; column < width; column += kTeam * kChunk<T>) {
-    const Values<T> s = load<Aligned>(source + column, width - column);
-    const Values<T> t = load<Aligned>(target + column, width - column);
-    const Values<T> vector = load<Aligned>(a.vector + column, width - column);
+    const Values<T> s = load_inside<Aligned>(source + column, width - column);
+    const Values<T> t = load_inside<Aligned>(target + column, width - column);
+    const Values<T> vector = load_inside<Aligned>(a.vector + column, width - column);
 #pragma unroll
     for (int i = 0; i < kChunk<T>; ++i) total += vector[i] * quick_tanh(s[i] + t[i]);
   }
@@ -88,13 +104,13 @@ template <class T, bool Aligned> __global__ void score_backward_kernel(const Edg
   const int64_t piece = is_target ? task / a.graph.targets : a.pieces, row = task - piece * a.graph.targets;
   const int begin = is_target ? a.cut(row, piece) : adjacency.offsets[row];
   const int end = is_target ? a.cut(row, piece + 1) : adjacency.offsets[row + 1];
-  const Values<T> own = load<Aligned>((is_target ? a.target : a.source) + row * width + column, count);
+  const Values<T> own = load_inside<Aligned>((is_target ? a.target : a.source) + row * width + column, count);
   const T* others = (is_target ? a.source : a.target) + column;
 
   Values<T> slopes{}, values{};
 #pragma unroll(Aligned ? 2 : 1)
   for (int k = begin; k < end; ++k) {
-    const Values<T> other = load<Aligned>(others + int64_t{adjacency.others[k]} * width, Aligned ? 1 : count);
+    const Values<T> other = load_inside<Aligned>(others + int64_t{adjacency.others[k]} * width, count);
     const Acc<T> grad = a.grad_score(adjacency.edges[k]);
 #pragma unroll
     for (int i = 0; i < kChunk<T>; ++i) {
@@ -103,7 +119,7 @@ template <class T, bool Aligned> __global__ void score_backward_kernel(const Edg
       values[i] += grad * value;
     }
   }
-  const Values<T> vector = load<Aligned>(a.vector + column, count);
+  const Values<T> vector = load_inside<Aligned>(a.vector + column, count);
 #pragma unroll
   for (int i = 0; i < kChunk<T>; ++i) slopes[i] *= vector[i];
   if (is_target) {
@@ -114,23 +130,36 @@ template <class T, bool Aligned> __global__ void score_backward_kernel(const Edg
   }
 }
 
-template <class T, bool Aligned> __global__ void dot_kernel(const EdgeDot<T> a) {
+// Takes Heads heads at once, which share the index arithmetic and keep their loads in flight together.
+template <class T, bool Aligned, int Heads> __global__ void dot_kernel(const EdgeDot<T> a) {
   const Team team(a.graph.count);
   const int heads = a.heads, width = a.width, step = a.source_heads == 1 ? 0 : width;
   const T* source = a.source + a.graph.source(team.item) * a.source_heads * width;
   const T* target = a.target + a.graph.target(team.item) * heads * width;
 #pragma unroll 1
-  for (int head = 0; head < heads; ++head, source += step, target += width) {
-    Acc<T> total = 0;
-#pragma unroll(kUnroll<T, Aligned>)
+  for (int first = 0; first < heads; first += Heads, source += Heads * step, target += Heads * width) {
+    Acc<T> totals[Heads] = {};
+#pragma unroll 1
     for (int column = team.lane * kChunk<T>; column < width; column += kTeam * kChunk<T>) {
-      const Values<T> s = load<Aligned>(source + column, width - column);
-      const Values<T> t = load<Aligned>(target + column, width - column);
+      const int count = width - column;
+      uint4 sources[Heads], targets[Heads];
 #pragma unroll
-      for (int i = 0; i < kChunk<T>; ++i) total += s[i] * t[i];
+      for (int h = 0; h < Heads; ++h) {
+        sources[h] = h > 0 && step == 0 ? sources[0] : fetch_inside<Aligned>(source + h * step + column, count);
+        targets[h] = fetch_inside<Aligned>(target + h * width + column, count);
+      }
+#pragma unroll
+      for (int h = 0; h < Heads; ++h) {
+        const Values<T> s = unpack<T>(sources[h]), t = unpack<T>(targets[h]);
+#pragma unroll
+        for (int i = 0; i < kChunk<T>; ++i) totals[h] += s[i] * t[i];
+      }
     }
-    total = Team::sum(total);
-    if (team.active && team.lane == 0) a.out[team.item * heads + head] = narrow<T>(total);
+    Acc<T> mine = 0;  // lane h writes head h
+#pragma unroll
+    for (int h = 0; h < Heads; ++h)
+      if (const Acc<T> total = Team::sum(totals[h]); team.lane == h) mine = total;
+    if (team.active && team.lane < Heads) a.out[team.item * heads + first + team.lane] = narrow<T>(mine);
   }
 }
 
@@ -171,37 +200,37 @@ template <class T, bool Aligned> __global__ void sum_kernel(const EdgeSum<T> a, 
   if (row >= adjacency.rows) return;
   const int begin = adjacency.offsets[row], end = adjacency.offsets[row + 1];
   const int lane = thread_index() - row * lanes, width = a.width, folds = a.heads_per_output();
-  int heads[kSlots], places[kSlots], counts[kSlots];
+  const int stride = a.x_heads * width, all_heads = a.heads, size = a.out_heads * chunks;
+  unsigned heads[kSlots], places[kSlots], counts[kSlots];
 #pragma unroll
   for (int s = 0; s < kSlots; ++s) {
-    const unsigned chunk = lane + s * lanes, head = chunk / chunks, column = (chunk - head * chunks) * kChunk<T>;
-    const bool inside = head < a.out_heads;
-    heads[s] = inside ? head : 0;
+    const unsigned chunk = lane + s * lanes < size ? lane + s * lanes : lane;  // a slot past the end is not stored
+    heads[s] = chunk / chunks;
+    const int column = (chunk - heads[s] * chunks) * kChunk<T>;
     places[s] = heads[s] * width + column;
-    counts[s] = inside ? width - column : 0;
+    counts[s] = width - column;
   }
 
   Values<T> totals[kSlots] = {};
 #pragma unroll 1
-  for (int k = begin; k < end; ++k) {
-    const T* x = a.x + adjacency.others[k] * a.x_heads * width;
-    const int edge = adjacency.edges[k];
-#pragma unroll 1
-    for (int fold = 0; fold < folds; ++fold, x += width) {
-      uint4 loaded[kSlots];
+  for (int k = begin, fold = 0; k < end && fold < folds;) {  // one loop, which takes fewer registers than two
+    const T* x = a.x + int64_t{adjacency.others[k]} * stride + fold * width;
+    const int64_t first_weight = int64_t{adjacency.edges[k]} * all_heads + fold;
+    uint4 loaded[kSlots];
 #pragma unroll
-      for (int s = 0; s < kSlots; ++s) loaded[s] = fetch<Aligned>(x + places[s], counts[s]);
+    for (int s = 0; s < kSlots; ++s) loaded[s] = fetch_inside<Aligned>(x + places[s], counts[s]);
 #pragma unroll
-      for (int s = 0; s < kSlots; ++s) add_scaled<T>(totals[s], a.weight(edge, heads[s] + fold), loaded[s]);
-    }
+    for (int s = 0; s < kSlots; ++s) add_scaled<T>(totals[s], a.weight(first_weight + heads[s]), loaded[s]);
+    if (++fold == folds) fold = 0, ++k;
   }
 #pragma unroll
-  for (int s = 0; s < kSlots; ++s) store<Aligned>(a.out + row * a.out_heads * width + places[s], totals[s], counts[s]);
+  for (int s = 0; s < kSlots; ++s)
+    if (lane + s * lanes < size) store<Aligned>(a.out + row * a.out_heads * width + places[s], totals[s], counts[s]);
 }
 
 // When the heads share x, a thread's slots are one chunk in four heads, and it reads that chunk of several edges at once.
 template <class T, bool Aligned> __global__ void shared_sum_kernel(const EdgeSum<T> a, int chunks, int lanes) {
-  constexpr int kEdges = kUnroll<T, Aligned>;
+  constexpr int kEdges = Aligned && sizeof(T) < 8 ? 16 / kChunk<T> : 1;  // the rare cases are kept quick to compile
   const Adjacency adjacency = a.adjacency();
   const int64_t row = thread_index() / lanes;
   if (row >= adjacency.rows) return;
@@ -249,7 +278,9 @@ template <class T> void edge_score_backward(const EdgeScoreBackward<T>& a, cudaS
 
 template <class T> void edge_dot(const EdgeDot<T>& a, cudaStream_t stream) {
   with_alignment<T>({a.width}, {a.source, a.target}, [&](auto aligned) {
-    launch_threads(dot_kernel<T, aligned.value>, a.graph.count * kTeam, stream, a);
+    constexpr int kHeads = aligned.value ? 4 : 1;
+    launch_threads(a.heads % kHeads ? dot_kernel<T, aligned.value, 1> : dot_kernel<T, aligned.value, kHeads>,
+                   a.graph.count * kTeam, stream, a);
   });
 }
 

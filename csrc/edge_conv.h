@@ -95,9 +95,7 @@ template <class T> struct EdgeSum {
 
   DOCGRAPH_INLINE Adjacency adjacency() const { return reversed ? graph.by_source() : graph.by_target(); }
   DOCGRAPH_INLINE int64_t heads_per_output() const { return out_heads == 1 ? heads : 1; }
-  DOCGRAPH_INLINE Acc<T> weight(int64_t edge, int64_t head) const {
-    return weights ? widen(weights[edge * heads + head]) : 1;
-  }
+  DOCGRAPH_INLINE Acc<T> weight(int64_t place) const { return weights ? widen(weights[place]) : 1; }
 };
 
 }  // namespace docgraph

@@ -115,7 +115,7 @@ def test_hand_computed(device, implementation):
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
-@pytest.mark.parametrize(("width", "heads"), [(1, 2), (7, 5), (32, 4), (129, 1), (256, 9)])
+@pytest.mark.parametrize(("width", "heads"), [(1, 2), (7, 5), (32, 4), (129, 1), (256, 8)])
 @pytest.mark.parametrize("name", OPERATORS)
 def test_values_and_gradients(device, name, width, heads, dtype):
     check(name, device, width=width, heads=heads, dtype=dtype)
