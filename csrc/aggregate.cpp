@@ -1,5 +1,7 @@
 // Aggregation on the CPU. Threads share out the lists. A list is walked once per tile, a stretch of columns whose sums
 // fit in registers (256 floats with AVX-512, 64 with AVX2), so each result is written once and never read.
+//
+// A batch too large for the cache has its rows prefetched and its results streamed to memory.
 #include "aggregate.h"
 
 #include <vector>
@@ -11,6 +13,8 @@ namespace {
 
 constexpr int kTileVectors = kTarget == Target::avx512 ? 16 : 8;  // half of the registers
 constexpr int64_t kBlockNodes = 32;  // fixed, so that the weights' gradient does not depend on the number of threads
+constexpr int64_t kAhead = 16;       // how many nodes or entries ahead to prefetch
+constexpr int64_t kCacheLine = 64, kCacheBytes = 8 << 20;
 
 // `Vectors` vectors from `column` on, of `lanes` elements each: a constant, except in the tail of an odd width.
 template <class T, int Vectors, class Lanes> struct Tile {
@@ -31,9 +35,17 @@ template <class T, int Vectors, class Lanes> struct Tile {
     else read(a.group_sums + (source - a.num_rows) * a.width, visit);
   }
 
-  template <class S> DOCGRAPH_INLINE void write(S* row, const Vec<T> (&sums)[size]) const {
+  DOCGRAPH_INLINE void prefetch(const T* row) const {
 #pragma GCC unroll 16
-    for (int k = 0; k < size; ++k) store(row + column + k * kLanes<T>, sums[k], lanes);
+    for (int i = 0; i < size * kLanes<T>; i += kCacheLine / sizeof(T)) __builtin_prefetch(row + column + i, 0, 2);
+  }
+
+  template <class S> DOCGRAPH_INLINE void write(S* row, const Vec<T> (&sums)[size], bool streaming = false) const {
+#pragma GCC unroll 16
+    for (int k = 0; k < size; ++k) {
+      if (streaming) store_streaming(row + column + k * kLanes<T>, sums[k]);
+      else store(row + column + k * kLanes<T>, sums[k], lanes);
+    }
   }
 };
 
@@ -50,9 +62,24 @@ template <class T> int64_t work(const Lists<T>& a, int64_t first_list, int64_t l
   return (a.starts[first_list + lists] - a.starts[first_list] + lists) * a.width;
 }
 
+template <class T> bool exceeds_cache(int64_t rows, int64_t width) { return rows * width * sizeof(T) > kCacheBytes; }
+
+template <class T> bool rows_are_whole_lines(const T* matrix, int64_t width) {
+  return (reinterpret_cast<uintptr_t>(matrix) | width * sizeof(T)) % kCacheLine == 0;
+}
+
+// Calls body(first node, end node, block) for each block of nodes, on all threads.
+template <class T, class Body> void for_each_block(const Lists<T>& a, Body body) {
+  parallel_for(ceil_div(a.num_nodes, kBlockNodes), work(a, 0, a.num_nodes), [&](int64_t block) {
+    body(block * kBlockNodes, std::min((block + 1) * kBlockNodes, a.num_nodes), block);
+    finish_streaming();
+  });
+}
+
 template <class T> void sum_groups(const Lists<T>& a) {
   parallel_for(a.num_groups, work(a, a.num_nodes, a.num_groups), [&](int64_t group) {
-    const Entry *begin = a.entries + a.starts[a.num_nodes + group], *end = a.entries + a.starts[a.num_nodes + group + 1];
+    const int64_t list = a.num_nodes + group;
+    const Entry *begin = a.entries + a.starts[list], *end = a.entries + a.starts[list + 1];
     for_each_tile<T>(a.width, [&](auto tile) {
       Vec<T> sums[tile.size] = {};
       for (const Entry* entry = begin; entry < end; ++entry) {
@@ -64,23 +91,31 @@ template <class T> void sum_groups(const Lists<T>& a) {
   });
 }
 
+template <class T> void forward_node(const Lists<T>& a, int64_t node, T* out, bool large) {
+  const Entry *begin = a.entries + a.starts[node], *end = a.entries + a.starts[node + 1];
+  const bool streaming = large && rows_are_whole_lines(out, a.width);
+  for_each_tile<T>(a.width, [&](auto tile) {
+    if (large && node + kAhead < a.num_nodes) tile.prefetch(a.rows + (node + kAhead) * a.width);  // neighbours are near
+    for (const Entry* entry = begin; entry < end;) {
+      const int32_t target = entry->target;
+      const Acc<T> weight = a.weight_of(entry->type);
+      Vec<T> sums[tile.size] = {};
+      do {
+        const Acc<T> scale = weight / entry->divisor;
+        tile.read(a, entry->source, [&](int k, Vec<T> v) { sums[k] += scale * v; });
+      } while (++entry < end && entry->target == target);
+      tile.write(out + target * a.width, sums, streaming);
+    }
+  });
+}
+
 template <class T> void aggregate_forward(const AggregateForward<T>& arguments) {
   const Lists<T>& a = arguments.lists;
+  const bool large = exceeds_cache<T>(arguments.out_rows, a.width);
+  request_huge_pages(arguments.out, arguments.out_rows * a.width);
   sum_groups(a);
-  parallel_for(a.num_nodes, work(a, 0, a.num_nodes), [&](int64_t node) {
-    const Entry *begin = a.entries + a.starts[node], *end = a.entries + a.starts[node + 1];
-    for_each_tile<T>(a.width, [&](auto tile) {
-      for (const Entry* entry = begin; entry < end;) {
-        const int32_t target = entry->target;
-        const Acc<T> weight = a.weight_of(entry->type);
-        Vec<T> sums[tile.size] = {};
-        do {
-          const Acc<T> scale = weight / entry->divisor;
-          tile.read(a, entry->source, [&](int k, Vec<T> v) { sums[k] += scale * v; });
-        } while (++entry < end && entry->target == target);
-        tile.write(arguments.out + target * a.width, sums);
-      }
-    });
+  for_each_block(a, [&](int64_t first, int64_t end, int64_t) {
+    for (int64_t node = first; node < end; ++node) forward_node(a, node, arguments.out, large);
   });
 }
 
@@ -88,27 +123,33 @@ template <class T> void aggregate_forward(const AggregateForward<T>& arguments) 
 template <class T> void backward_node(const AggregateBackward<T>& arguments, int64_t node, Vec<T>* dots) {
   const Lists<T>& a = arguments.lists;
   const Entry *begin = a.entries + a.starts[node], *end = a.entries + a.starts[node + 1];
+  const Entry* last = a.entries + a.starts[a.num_nodes];
+  const bool large = exceeds_cache<T>(a.num_rows, a.width);
+  const bool streaming = large && rows_are_whole_lines(arguments.grad_x, a.width);
   for_each_tile<T>(a.width, [&](auto tile) {
+    if (large && node + kAhead < a.num_nodes) tile.prefetch(arguments.x + (node + kAhead) * a.width);
     Vec<T> x[tile.size], sums[tile.size] = {};
     tile.read(arguments.x + node * a.width, [&](int k, Vec<T> v) { x[k] = v; });
     for (const Entry* entry = begin; entry < end; ++entry) {
+      if (large && last - entry > kAhead && entry[kAhead].source < a.num_rows)
+        tile.prefetch(a.rows + entry[kAhead].source * a.width);
       const Acc<T> share = Acc<T>{1} / entry->divisor, scale = share * a.weight_of(entry->type);
       Vec<T> dot[2] = {};  // two chains of additions, to hide their latency
       tile.read(a, entry->source, [&](int k, Vec<T> v) { sums[k] += scale * v, dot[k % 2] += x[k] * v; });
       dots[entry->type] += share * (dot[0] + dot[1]);
     }
-    tile.write(arguments.grad_x + node * a.width, sums);
+    tile.write(arguments.grad_x + node * a.width, sums, streaming);
   });
 }
 
 template <class T> void aggregate_backward(const AggregateBackward<T>& arguments) {
   const Lists<T>& a = arguments.lists;
   const int64_t blocks = ceil_div(a.num_nodes, kBlockNodes), types = arguments.num_types;
+  request_huge_pages(arguments.grad_x, a.num_nodes * a.width);
   sum_groups(a);
-  parallel_for(blocks, work(a, 0, a.num_nodes), [&](int64_t block) {
+  for_each_block(a, [&](int64_t first, int64_t end, int64_t block) {
     std::vector<Vec<T>> dots(types);
-    for (int64_t node = block * kBlockNodes; node < std::min((block + 1) * kBlockNodes, a.num_nodes); ++node)
-      backward_node(arguments, node, dots.data());
+    for (int64_t node = first; node < end; ++node) backward_node(arguments, node, dots.data());
     if (arguments.grad_weight)
       for (int64_t type = 0; type < types; ++type) arguments.partials[type * blocks + block] = sum(dots[type]);
   });

@@ -29,7 +29,8 @@ template <class T> struct Lists {
 
 template <class T> struct AggregateForward {
   Lists<T> lists;  // rows: x
-  T* out;
+  T* out;          // [out_rows, width]
+  int64_t out_rows;
 };
 
 template <class T> struct AggregateBackward {

@@ -7,6 +7,7 @@ namespace docgraph {
 namespace {
 
 template <class T> void gate_forward(const GateForward<T>& a) {
+  request_huge_pages(a.out, a.rows * a.width);
   parallel_for(a.rows, 4 * a.rows * a.width, [&](int64_t row) {
     const T *logits = a.logits.at(row, 0), *update = a.update.at(row, 0), *state = a.state.at(row, 0);
     T* out = a.out + row * a.width;
@@ -18,6 +19,7 @@ template <class T> void gate_forward(const GateForward<T>& a) {
 }
 
 template <class T> void gate_backward(const GateBackward<T>& a) {
+  for (T* output : {a.grad_logits, a.grad_update, a.grad_state}) request_huge_pages(output, a.rows * a.width);
   parallel_for(a.rows, 7 * a.rows * a.width, [&](int64_t row) {
     for_each_vector<T>(a.width, [a, row](int64_t i, auto n) {
       const Vec<T> grad = load(a.grad.at(row, i), n), state = load(a.state.at(row, i), n);

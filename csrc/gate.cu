@@ -66,8 +66,8 @@ template <class T> void gate_forward(const GateForward<T>& a, cudaStream_t strea
 
 template <class T> void gate_backward(const GateBackward<T>& a, cudaStream_t stream) {
   with_alignment<T>({a.width, a.grad.stride, a.logits.stride, a.update.stride, a.state.stride},
-                    {a.grad.data, a.logits.data, a.update.data, a.state.data, a.grad_logits, a.grad_update, a.grad_state},
-                    [&](auto aligned) {
+                    {a.grad.data, a.logits.data, a.update.data, a.state.data,
+                     a.grad_logits, a.grad_update, a.grad_state}, [&](auto aligned) {
     launch(backward_kernel<T, aligned.value>, blocks_for<T>(a.rows, a.width), kThreads, stream, a);
   });
 }

@@ -5,6 +5,13 @@
 #include <algorithm>
 #include <cmath>
 
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 #include "common.h"
 
 #define DOCGRAPH_CPU_KERNEL(Kernel, function) DOCGRAPH_DEFINE_RUN(kTarget, Kernel, function(a))
@@ -47,6 +54,32 @@ template <class T> DOCGRAPH_INLINE void store(T* p, Vec<T> v, int64_t n = kLanes
   } else {
     memcpy(p, &v, n * sizeof(T));
   }
+}
+
+// Writes a whole, aligned vector past the cache, which saves reading the line first. Follow with finish_streaming().
+template <class T> DOCGRAPH_INLINE void store_streaming(T* p, Vec<T> v) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(T) > 2) return _mm512_stream_si512(reinterpret_cast<__m512i*>(p), bit_cast<__m512i>(v));
+#elif defined(__AVX2__)
+  if constexpr (sizeof(T) > 2) return _mm256_stream_si256(reinterpret_cast<__m256i*>(p), bit_cast<__m256i>(v));
+#endif
+  store(p, v);
+}
+
+DOCGRAPH_INLINE void finish_streaming() {
+#ifdef __AVX2__
+  _mm_sfence();
+#endif
+}
+
+// malloc maps a block this large afresh each time, and faulting it in 4 KB at a time takes far longer than filling it.
+template <class T> void request_huge_pages(T* output, int64_t count) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kPage = 2 << 20;
+  const uintptr_t begin = reinterpret_cast<uintptr_t>(output), end = begin + count * sizeof(T);
+  const uintptr_t first_page = (begin + kPage - 1) & -kPage;
+  if (end - begin >= 32 << 20) madvise(reinterpret_cast<void*>(first_page), (end & -kPage) - first_page, MADV_HUGEPAGE);
+#endif
 }
 
 // Calls body(first element, number of elements) along a row. The number is a constant for all but the tail.

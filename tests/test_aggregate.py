@@ -222,6 +222,14 @@ def test_large_batch_repeats_bit_for_bit_on_any_number_of_threads(device, reques
     assert_matches_reference(graph, *arguments)
 
 
+@pytest.mark.parametrize(("width", "dtype"), [(2048, torch.float32), (2049, torch.float32), (1024, torch.float64)])
+def test_batch_larger_than_the_cache(instruction_set, width, dtype):
+    rng = np.random.default_rng(0)
+    graph = TypedGraph(rng.integers(300, size=(2, 1400)), rng.integers(9, size=1400), 300, 9)
+    assert len(graph.row_node) * width * dtype.itemsize > 8 << 20  # where the kernel starts to stream
+    assert_matches_reference(graph, *inputs(graph, width, dtype))
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 def test_gpu_step_does_not_wait_for_the_device(request):
     graph, _ = random_graph(8)

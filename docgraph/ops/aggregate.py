@@ -1,5 +1,7 @@
 """Typed sparse normalized aggregation (DHG eq. 2)."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -48,7 +50,7 @@ def _reference(x: Tensor, graph: TypedGraph, weight: Tensor | None) -> Tensor:
     return (out if weight is None else out * weight.index_select(0, graph.row_type)[:, None]).to(x.dtype)
 
 
-def _lists(starts: Tensor, entries: Tensor, weight: Tensor | None, rows: Tensor, num_nodes: int) -> list:
+def _lists(starts: Tensor, entries: Tensor, weight: Tensor | None, rows: Tensor, num_nodes: int) -> list[Any]:
     """The fields of `Lists` in csrc/aggregate.h."""
     num_groups, (num_rows, width) = starts.shape[0] - 1 - num_nodes, rows.shape
     sums = rows.new_empty((num_groups, width), dtype=native.accumulator(rows.dtype))
@@ -67,7 +69,7 @@ def _forward(
     num_types: int,
 ) -> Tensor:
     out = x.new_empty((num_rows, x.shape[1]))
-    native.launch("AggregateForward", x, *_lists(starts, entries, weight, x, x.shape[0]), out)
+    native.launch("AggregateForward", x, *_lists(starts, entries, weight, x, x.shape[0]), out, num_rows)
     return out
 
 

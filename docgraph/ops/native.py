@@ -15,6 +15,7 @@ from torch import Tensor
 from torch._subclasses import FakeTensor
 
 DTYPES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}  # as in csrc/kernels.h
+SIZE_TYPES = (int, bool, torch.SymInt)
 
 try:
     _kernels = importlib.import_module("docgraph.ops._kernels")
@@ -91,7 +92,7 @@ def define(
 
     def save(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
         values = (output, *inputs) if save_output else inputs
-        ctx.sizes = {i: value for i, value in enumerate(values) if isinstance(value, int | torch.SymInt)}
+        ctx.sizes = {i: value for i, value in enumerate(values) if type(value) in SIZE_TYPES}
         ctx.save_for_backward(*[None if i in ctx.sizes else value for i, value in enumerate(values)])
 
     def differentiate(function: Callable[..., list[Tensor]], ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
