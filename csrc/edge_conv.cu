@@ -228,7 +228,7 @@ template <class T, bool Aligned> __global__ void sum_kernel(const EdgeSum<T> a, 
     if (lane + s * lanes < size) store<Aligned>(a.out + row * a.out_heads * width + places[s], totals[s], counts[s]);
 }
 
-// When the heads share x, a thread's slots are one chunk in four heads, and it reads that chunk of several edges at once.
+// When the heads share x, a thread's slots are one chunk in four heads, and it reads several edges at once.
 template <class T, bool Aligned> __global__ void shared_sum_kernel(const EdgeSum<T> a, int chunks, int lanes) {
   constexpr int kEdges = Aligned && sizeof(T) < 8 ? 16 / kChunk<T> : 1;  // the rare cases are kept quick to compile
   const Adjacency adjacency = a.adjacency();
