@@ -1,7 +1,7 @@
 // Serves kernel calls on standard input and output; __init__.py is the other end.
 //
-// A request is: the kernel's name on a line, then int64 words: reversed, dtype, the number of fields, and for each field
-// (value, -1) or (address modulo 16, size) and that many bytes. The reply is the bytes of each buffer after the call.
+// A request is: the kernel's name on a line, then int64 words: reversed, dtype, the number of fields, and for each
+// field (value, -1) or (address modulo 16, size) and that many bytes. The reply is each buffer's bytes after the call.
 // Each buffer gets a heap block that ends where it does, so ASan sees any access past it.
 #include <iostream>
 #include <string>
