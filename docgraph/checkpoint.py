@@ -1,4 +1,4 @@
-"""A trained model as a folder: config.json, tokenizer.json and safetensors weights. Loading one runs no pickled code."""
+"""A trained model as a folder: config.json, tokenizer.json and safetensors weights. Loading runs no pickled code."""
 
 import hashlib
 import json
@@ -109,6 +109,8 @@ def _read(folder: Path) -> Checkpoint:
         base = untrained(transformer) if transformer else weights["members.0.encoder.table"]
         model = Model(recipe, schema, vocabulary, base)
     model.load_state_dict(weights)
+    if not isinstance(config["threshold"], int | float):  # the one setting that people edit
+        raise InputError(f"{folder / 'config.json'}: the threshold must be a number, without quotes")
     return Checkpoint(model.eval(), **config)
 
 

@@ -28,13 +28,15 @@ class Schema:
             for relation in document.relations:
                 if relation.head != relation.tail and relation.head in kind and relation.tail in kind:
                     head, tail = kind[relation.head], kind[relation.tail]
-                    pairs.add((tail, head) if undirected and tail < head else (head, tail))
+                    pairs.add((tail, head) if undirected and tail.casefold() < head.casefold() else (head, tail))
         if not pairs:
             raise InputError("the training data has no relation between two mentioned entities: give labelled files")
         return cls(tuple(sorted(types.values())), tuple(sorted(relations.values())), tuple(sorted(pairs)), undirected)
 
     def continued(self, other: "Schema") -> "Schema":
         """This schema, with the candidate pairs of the data that a trained model goes on to learn from."""
+        if other.undirected and not self.undirected:
+            raise InputError("the --init checkpoint's relations have a direction: leave --undirected out")
         new = [name for name in other.entity_types if not self.knows(name)]
         new += [name for name in other.relations if name.casefold() not in self.relation_number]
         if new:
@@ -57,6 +59,12 @@ class Schema:
         """The document without the entities whose type is unknown."""
         known = tuple(entity for entity in document.entities if self.knows(entity.type))
         return document if len(known) == len(document.entities) else replace(document, entities=known)
+
+    def check_fit(self, documents: Sequence[Document], name: str) -> None:
+        """Refuse documents on which any model would score zero."""
+        if not any(map(self.candidates, documents)):
+            types = ", ".join(self.entity_types)
+            raise InputError(f"{name} has no candidate pair: give documents with the training data's types ({types})")
 
     def candidates(self, document: Document) -> int:
         """How many entity pairs of the document a model scores."""

@@ -44,6 +44,7 @@ def run(args: Namespace) -> int:
     if not any(document.relations for document in documents):
         cure = f"for a submission file, run: docgraph predict {args.checkpoint} FILE -o result.json"
         raise InputError(f"{split} has no labels to score against; {cure}")
+    saved.model.schema.check_fit(documents, split)
     saved.check_held_out(documents)
     scores = evaluate(saved, documents, corpora.scorer(corpus, saved.model.schema.undirected), args.device, args.parser)
     print(json.dumps(scores) if args.json else report(saved, args.checkpoint, split, scores, corpus))

@@ -57,7 +57,9 @@ def run(args: Namespace) -> int:
     init = checkpoint.load(args.init) if args.init else None
     recipe = _recipe(args, init)
     out = args.out or Path("runs") / f"{recipe.model}-{args.data or 'own'}"
-    used = out.exists() and any(path.suffix != ".partial" for path in out.iterdir())
+    if out.is_file():
+        raise InputError(f"{out} is a file: --out takes a folder")
+    used = any(path.is_file() and path.suffix != ".partial" for path in out.rglob("*"))
     if used and not (args.resume and (out / "run.json").exists()):
         cure = "pass --resume to continue its run, or " * (out / "run.json").exists()
         raise InputError(f"{out} is not empty: {cure}choose another --out")
@@ -69,9 +71,9 @@ def run(args: Namespace) -> int:
             "nccl" if experiment.device.type == "cuda" else "gloo", timeout=timedelta(hours=3)
         )
     try:
-        experiment.claim(out, args.seed)
         folders = {seed: out / f"seed-{seed}" if len(args.seed) > 1 else out for seed in args.seed}
-        scores = {folder: experiment.run(seed, folder) for seed, folder in folders.items()}
+        with experiment.claim(out, args.seed):
+            scores = {folder: experiment.run(seed, folder) for seed, folder in folders.items()}
     finally:
         if parallel:
             distributed.destroy_process_group()
@@ -135,6 +137,7 @@ def _experiment(args: Namespace, recipe: Recipe, init: "Checkpoint | None") -> "
     if init:
         init.check_held_out(dev)
         schema = init.model.schema.continued(schema)
+    schema.check_fit(dev, args.dev or "dev")
     for document in (*train, *dev):
         limits.load(schema.restrict(document))
     if teacher:

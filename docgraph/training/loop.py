@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import distributed
 from tqdm import tqdm
@@ -49,9 +49,12 @@ def fit(
     state = folder / "state.safetensors"
     history: list[dict[str, Any]] = []
     if state.exists():
-        with safe_open(state, "pt") as file:
-            history = json.loads(file.metadata()["history"])
-            trainer.restore({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
+        try:
+            with safe_open(state, "pt") as file:
+                history = json.loads(file.metadata()["history"])
+                trainer.restore({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
+        except SafetensorError as error:
+            raise InputError(f"{state} is damaged: restore it, or delete it to train from the first epoch") from error
     if world > 1:
         distributed.barrier()
 
@@ -73,18 +76,21 @@ def fit(
         if rank > 0:
             continue
 
-        with trainer.averaged():
+        with trainer.averaged(), trainer.precision():
             threshold, best = start.threshold, epoch == epochs
             if dev:
                 threshold, f1 = scorer.best_threshold(dev, predict(model, dev, FLOOR))
                 best = f1 > max((earlier["dev_f1"] for earlier in history), default=-1)
                 record |= {"dev_f1": f1, "threshold": threshold}
-            if best:
+            history.append(record | {"seconds": round(time.perf_counter() - began, 1)})
+            write_text(folder / "log.jsonl", "".join(json.dumps(line) + "\n" for line in history))
+            if best:  # after the log, since a refit counts as finished once it has a checkpoint
                 checkpoints.save(replace(start, threshold=threshold, epoch=epoch), folder)
-        history.append(record | {"seconds": round(time.perf_counter() - began, 1)})
-        write_text(folder / "log.jsonl", "".join(json.dumps(line) + "\n" for line in history))
         with replacing(state) as temporary:  # last: a kill before this repeats the epoch, and rewrites the same files
-            save_file(trainer.state(), temporary, {"history": json.dumps(history)})
+            try:
+                save_file(trainer.state(), temporary, {"history": json.dumps(history)})
+            except SafetensorError as error:  # how it reports a full disk
+                raise OSError(f"cannot write {state} ({error}): make room, and continue with --resume") from error
         scored = f"  dev F1 {f1:.2f} at threshold {threshold:.3f}{' (best)' * best}" if dev else ""
         print(f"epoch {epoch}/{epochs}  loss {record['loss']:.3f}  {history[-1]['seconds']} s{scored}", file=sys.stderr)
 

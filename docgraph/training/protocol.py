@@ -2,7 +2,8 @@
 
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -57,9 +58,10 @@ class Experiment:
             start = replace(start, threshold=chosen.threshold, refitted=refitted)
             self._fit(start, [*self.train, *self.dev], [], folder, seed, chosen.epoch)
         _remove_state(folder)
-        return json.loads((selection / "dev.json").read_text())
+        return _read(selection / "dev.json")
 
-    def claim(self, folder: Path, seeds: Sequence[int]) -> None:
+    @contextmanager
+    def claim(self, folder: Path, seeds: Sequence[int]) -> Iterator[None]:
         """Record in `folder` what is being run, and refuse to continue there what began as something else."""
         run = asdict(self.recipe) | {
             "seeds": seeds,
@@ -73,7 +75,7 @@ class Experiment:
         }
         text, path = json.dumps(run, indent=1) + "\n", folder / "run.json"
         if path.exists():
-            before = json.loads(path.read_text())
+            before = _read(path)
             changed = [name for name, value in json.loads(text).items() if before.get(name) != value]
             if changed:
                 raise InputError(f"{folder} began with other {', '.join(changed)}: repeat its command, or change --out")
@@ -81,6 +83,12 @@ class Experiment:
         if processes()[0] == 0:
             folder.mkdir(parents=True, exist_ok=True)
             write_text(path, text)
+        try:
+            yield
+        except InputError:
+            if [file for file in folder.rglob("*") if file.is_file()] == [path]:
+                path.unlink(missing_ok=True)  # nothing was learnt, so the corrected command may use the folder
+            raise
 
     def _start(self, seed: int) -> Checkpoint:
         torch.manual_seed(seed)
@@ -112,8 +120,16 @@ def _together() -> None:
 
 def _remove_state(folder: Path) -> None:
     """A finished run needs neither the optimiser's state nor what a kill left half written."""
-    for path in [folder / "state.safetensors", *folder.glob(".*.partial")]:
-        path.unlink(missing_ok=True)
+    if processes()[0] == 0:  # any other process might remove a file that the first is writing
+        for path in [folder / "state.safetensors", *folder.glob(".*.partial")]:
+            path.unlink(missing_ok=True)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: restore it, or start again with another --out") from error
 
 
 def _digest(documents: Sequence[Document]) -> int:
