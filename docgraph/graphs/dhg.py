@@ -46,7 +46,8 @@ class Tier(Tensors):
         excluded = [np.hstack([links.excluded, links.excluded[::-1]]) for links in types]
         shared = [number for number, links in enumerate(types) if links.members.size]
         edges += [np.tile(np.unique(types[number].members[1]), (2, 1)) for number in shared]
-        group_type, node, group = [], [], []
+        group_type: list[int] = []
+        node, group = [], []
         for number, links in enumerate(types):
             node.append(links.groups[0])
             group.append(links.groups[1] + len(group_type))

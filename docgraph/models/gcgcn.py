@@ -79,7 +79,7 @@ class DenseConvolution(nn.Module):
 
     def forward(self, nodes: Tensor, graph: EdgeGraph, weights: Tensor, incoming: Tensor | None) -> Tensor:
         """nodes [N, d]; weights [edges, H]; incoming [N, H, d], the weighted sum of each node's edge vectors."""
-        from_edges = ()
+        from_edges: tuple[Tensor, ...] = ()
         if self.edge is not None and incoming is not None:  # W_edge is linear, so it may follow the sum
             from_edges = (incoming.transpose(0, 1) @ self.edge).transpose(0, 1).chunk(SUBLAYERS, 2)
         x = nodes.expand(self.heads, -1, -1)  # [H, N, d + k c]
