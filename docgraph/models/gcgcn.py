@@ -142,7 +142,7 @@ class GCN(nn.Module):
         self.convolution = DenseConvolution(d, 1, False, "dense" not in without)
 
     def forward(self, nodes: Tensor, slots: Tensor | None, graph: GCGCNGraph) -> Tensor:
-        uniform = edge_softmax(nodes.new_zeros(len(graph.sparse.source), 1), graph.sparse)
+        uniform = edge_softmax(nodes.new_zeros(graph.sparse.num_edges, 1), graph.sparse)
         return self.convolution(nodes, graph.sparse, uniform, None)
 
 
