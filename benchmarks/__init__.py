@@ -1,0 +1,1 @@
+"""The kernels beside their fastest alternatives. `python benchmarks/run.py` runs it all."""
