@@ -15,6 +15,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # our kernels ask for huge pages, so let torch's have them too
 os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces every start and stop
+os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # and every freed block that it did not see allocated
 
 import torch
 

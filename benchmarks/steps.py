@@ -85,8 +85,8 @@ def _resident(field: str) -> int:
 
 def _growth(workload: Workload, threads: int) -> int:
     torch.set_num_threads(threads)
-    call = stepping(workload.trainer(torch.device("cpu")), workload.documents)
     idle = _resident("VmRSS")
+    call = stepping(workload.trainer(torch.device("cpu")), workload.documents)
     for _ in range(3):
         call()
     return _resident("VmHWM") - idle

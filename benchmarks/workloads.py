@@ -134,7 +134,9 @@ class Workload:
         recipe = replace(self.recipe, lr=1e-6)
         tokenizer, table = load_vectors("random", recipe.vector_width, self.words)
         model = Model(recipe, self.schema, Vocabulary(tokenizer), torch.from_numpy(table))
-        return Trainer(model.to(device), Scorer(), self.documents)
+        trainer = Trainer(model.to(device), Scorer(), self.documents)
+        trainer.step(self.documents[:1], np.random.default_rng(0))  # allocates the optimiser's state
+        return trainer
 
 
 def count_tokens(documents: list[Document]) -> int:
