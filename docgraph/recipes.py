@@ -80,7 +80,18 @@ class Recipe:
 
 _DHG = Recipe("dhg")
 _GCGCN = Recipe(
-    "gcgcn", vector_width=100, width=128, parser="none", epochs=12, lr=1e-3, clip=250, dropout=0.2, masking=0.0
+    "gcgcn",
+    width=128,
+    parser="none",
+    epochs=12,
+    batch_size=8,
+    lr=2e-3,
+    warmup=0.03,
+    decay=True,
+    clip=250,
+    dropout=0.25,
+    masking=0.0,
+    average=0.99,
 )
 _PLAIN: dict[str, Any] = {"masking": 0.0, "average": 0.0, "decay": False, "warmup": 0.0}
 
@@ -89,11 +100,13 @@ RECIPES = {
         "default": _DHG,
         "paper": replace(_DHG, epochs=50, lr=3e-4, **_PLAIN),
         "best": replace(_DHG, context_head=True),
-        "small": replace(_DHG, context_head=True, width=128, vector_width=80, parser="none", lr=1e-3),
+        "small": replace(_DHG, context_head=True, width=128, vector_width=80, parser="none", epochs=14, lr=1e-3),
     },
     "gcgcn": {
         "default": _GCGCN,
-        "paper": replace(_GCGCN, epochs=50, batch_size=1, lr=5e-6, weight_decay=1e-4, **_PLAIN),
+        "paper": replace(
+            _GCGCN, vector_width=100, epochs=50, batch_size=1, lr=5e-6, weight_decay=1e-4, dropout=0.2, **_PLAIN
+        ),
         "best": replace(_GCGCN, context_head=True),
     },
 }
