@@ -83,7 +83,7 @@ class Transposed(torch.autograd.Function):
         return None, None, None, ctx.product(ctx.transpose, grad, weight.detach()), torch.stack(dots) / weight
 
 
-@torch.compile
+@measure.compiled
 def compiled_reference(source: Tensor, row: Tensor, row_type: Tensor, share: Tensor, x: Tensor, w: Tensor) -> Tensor:
     return x.new_zeros(len(share), x.shape[1]).index_add(0, row, x[source]) * (share * w[row_type])[:, None]
 
@@ -135,7 +135,7 @@ def forward_pass(workload: Workload, size: int, device: torch.device, large: boo
     graph = structure(workload.layout(size))[1].graph.to(device)
     x = torch.randn(graph.num_nodes, workload.recipe.width, device=device)
     weight = torch.rand(graph.num_types, device=device)
-    ours = torch.no_grad()(partial(aggregate, x, graph, weight))
+    ours = partial(aggregate, x, graph, weight)
     moved = x.nbytes + ours().nbytes + sum(part.nbytes for part in graph._lists[:2])
 
     def judge(figures: dict[str, Figures]) -> Iterator[Result]:

@@ -90,7 +90,7 @@ def on_pyg(at: Indices, *inputs: Tensor) -> list[Tensor]:
     return ragged(lambda x, i, n: scatter(x, i, 0, n), lambda x, i, n: softmax(x, i, num_nodes=n), at, *inputs)
 
 
-compiled_reference = torch.compile(reference, dynamic=False)  # only what `any_length` marks may vary
+compiled_reference = measure.compiled(reference)
 
 
 def both_passes(complete: bool, workload: Workload, size: int, device: torch.device, large: bool) -> Comparison:

@@ -1,5 +1,7 @@
 """Checking, timing and weighing contenders."""
 
+import ctypes
+import platform
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -43,6 +45,14 @@ class Comparison:
     judge: Callable[[dict[str, Figures]], Iterable[Result]]
 
 
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks, as a GPU's allocator does. Otherwise page faults decide most CPU comparisons."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, -1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+
+
 def check(contenders: Mapping[str, Call], tolerance: float = 1e-3) -> None:
     """Each contender returns a list of tensors, which must equal ours."""
     ours = contenders[OURS]()
@@ -72,6 +82,11 @@ def with_gradients(functions: Mapping[str, Callable[..., Any]], inputs: Sequence
 
 def leaf(*shape: int, device: torch.device) -> Tensor:
     return torch.randn(shape, device=device, requires_grad=True)
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For functions that scatter: on two CPU threads the compiler adds atomically, which is far slower than one."""
+    return torch.compile(function, dynamic=False, options={"cpp.threads": 1})
 
 
 def any_length(*tensors: Tensor) -> None:

@@ -29,7 +29,7 @@ from docgraph.ops import native
 
 CORPORA = {"dhg": "cdr", "gcgcn": "docred"}
 # Documents in the batch that is far larger than the cache.
-LARGE = {"cpu": {"dhg": 256, "gcgcn": 512, "step": 96}, "cuda": {"dhg": 2048, "gcgcn": 4096, "step": 256}}
+LARGE = {"cpu": {"dhg": 256, "gcgcn": 512, "network": 96}, "cuda": {"dhg": 2048, "gcgcn": 4096, "network": 256}}
 
 Build = Callable[[Workload, int, torch.device, bool], Comparison]
 
@@ -48,7 +48,7 @@ def plan(device: torch.device) -> Iterator[tuple[str, str, Build, int, bool]]:
         *((f"{model} step", model, steps.step) for model in CORPORA),
     ]
     for name, model, build in sized:
-        most = large["step" if build is steps.step else model]
+        most = large["network" if build in (aggregation.layer, steps.step) else model]
         for size in dict.fromkeys([most, 32, training[model]]):  # largest first: torch.compile tunes for the first
             yield f"{name}, {size} documents", model, build, size, size == most
     if device.type == "cpu":
@@ -73,6 +73,7 @@ def run(args: Namespace) -> int:
     if not chosen:
         raise InputError("--only matches no comparison: try aggregation, gated, layer, convolution, step or scaling")
     torch.set_num_threads(args.threads)
+    measure.keep_freed_memory()
     say = partial(print, file=sys.stderr if args.json else sys.stdout, flush=True)
     if device.type == "cuda":
         torch.cuda.set_device(device.index or 0)

@@ -115,7 +115,8 @@ class Workload:
 
     def batches(self, size: int) -> list[list[Document]]:
         """Full batches as training draws them, from the fewest tokens to the most."""
-        drawn = shuffled_batches(self.documents * -(-size // len(self.documents)), size, np.random.default_rng(0))
+        copies = -(-3 * size // len(self.documents))  # enough for a middle one
+        drawn = shuffled_batches(self.documents * copies, size, np.random.default_rng(0))
         return sorted((batch for batch in drawn if len(batch) == size), key=count_tokens)
 
     def batch(self, size: int) -> list[Document]:
