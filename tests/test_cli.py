@@ -1,5 +1,7 @@
 """The train and eval commands, as a user who makes mistakes meets them."""
 
+import json
+import re
 import shutil
 import subprocess
 import sys
@@ -131,3 +133,47 @@ def test_help_does_not_wait_for_torch():
     result = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[1], capture_output=True)
     assert result.returncode == 0
     assert b"--resume" in result.stdout
+
+
+@pytest.fixture
+def docred(tmp_path, monkeypatch):
+    """A toy corpus under DocRED's name, and the arguments that train on it."""
+    folder = tmp_path / "docred"
+    folder.mkdir()
+    for name, size in {"train_annotated": 6, "dev": 4, "train_distant": 9}.items():
+        write_docred(folder / f"{name}.json", toy_corpus(size, seed=size))
+    write_docred(folder / "test.json", [replace(made, relations=()) for made in toy_corpus(3)])
+    (folder / "rel_info.json").write_text("{}")
+    monkeypatch.setenv("DOCGRAPH_DATA", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    return [
+        "train",
+        "--model",
+        "gcgcn",
+        "--data",
+        "docred",
+        "--vectors",
+        "random",
+        "--epochs",
+        "2",
+        "--set",
+        "width=4",
+        "vector_width=4",
+        "lr=0.02",
+    ]
+
+
+def test_the_submission_holds_what_predict_finds_in_the_test_file(docred):
+    assert main([*docred, "--out", "run"]) == 0
+    assert main(["eval", "run", "--submission", "result.json"]) == 0
+    assert main(["predict", "run", "docred/test.json", "-o", "predicted.json"]) == 0
+    facts = json.loads(Path("result.json").read_text())
+    assert facts == json.loads(Path("predicted.json").read_text())
+    assert {fact["title"] for fact in facts} == {"0-0", "0-1", "0-2"}
+    assert main(["eval", "run", "--submission", "run/config.json"]) == 1
+
+
+def test_distant_supervision_takes_three_commands(docred, capsys):
+    steps = ["--out teacher", "--distant --curriculum teacher --out distant", "--init distant --out final"]
+    assert [main([*docred, *step.split()]) for step in steps] == [0, 0, 0]
+    assert re.findall(r"(\d+) training", capsys.readouterr().err) == ["6", "9", "6"]

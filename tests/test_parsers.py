@@ -8,7 +8,9 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
+from factories import toy_command
 
+from docgraph.cli import main
 from docgraph.data import parsers
 from docgraph.data.parsers import Parser
 from docgraph.document import Document
@@ -204,3 +206,18 @@ def test_a_pipeline_without_a_parser_is_refused():
     pytest.importorskip("spacy")
     with pytest.raises(InputError, match="no dependency parser"):
         Parser("spacy:blank:en")([KNOWN])
+
+
+def test_a_checkpoint_follows_its_parser_to_a_new_folder(spacy_folder, tmp_path, monkeypatch, capsys, cache):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(spacy_folder, "old")
+    assert main([*toy_command(tmp_path), "--parser", "spacy:old", "--out", "run"]) == 0
+    cache.unlink()
+    predict = ["predict", "run", "dev.json", "--threshold", "0"]
+    capsys.readouterr()
+    assert main(predict) == 0
+    before = capsys.readouterr().out
+    Path("old").rename("new")
+    assert [main(predict), main([*predict, "--parser", "none"]), main([*predict, "--parser", "spacy:new"])] == [1, 1, 0]
+    assert capsys.readouterr().out == before != ""
+    assert not cache.exists()

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from docgraph.cli.options import add_runtime
+from docgraph.cli.predict import check_output, model_files, open_output
 from docgraph.data import corpora
 from docgraph.data.files import read_all
 from docgraph.data.parsers import Parser
-from docgraph.document import Document
+from docgraph.document import Document, Prediction
 from docgraph.errors import InputError
-from docgraph.metrics import Scorer, table
+from docgraph.metrics import table
+from docgraph.output.tables import write_submission
 from docgraph.published import published
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--data", metavar="NAME_OR_FILE", help="default: the corpus that the checkpoint was trained on")
     add("--parser", help="where the checkpoint's parser is now")
     add("--json", action="store_true", help="print one JSON object instead of a table")
+    add("--submission", metavar="FILE", help="instead of scoring DocRED's test set, write its predictions for CodaLab")
     add_runtime(parser)
 
 
@@ -39,14 +42,19 @@ def run(args: Namespace) -> int:
             raise InputError("--split chooses a part of a named corpus: leave it out when --data is a file")
         split, documents = args.data, read_all([args.data])
     else:
-        split = args.split or ("test" if has_test(corpus) else "dev")
+        split = args.split or ("test" if has_test(corpus) or args.submission else "dev")
         documents = read_split(corpus, saved.files if corpus == saved.corpus else {}, split)
+    if args.submission:
+        check_output(args.submission, [args.data or "", *model_files(args.checkpoint)])
+        with open_output(args.submission) as file:
+            write_submission(zip(documents, predictions(saved, documents, args.device, args.parser), strict=True), file)
+        return 0
     if not any(document.relations for document in documents):
-        cure = f"for a submission file, run: docgraph predict {args.checkpoint} FILE -o result.json"
-        raise InputError(f"{split} has no labels to score against; {cure}")
+        raise InputError(f"{split} has no labels to score against: use predict, or for DocRED --submission result.json")
     saved.model.schema.check_fit(documents, split)
     saved.check_held_out(documents)
-    scores = evaluate(saved, documents, corpora.scorer(corpus, saved.model.schema.undirected), args.device, args.parser)
+    scorer = corpora.scorer(corpus, saved.model.schema.undirected)
+    scores = scorer.score(documents, predictions(saved, documents, args.device, args.parser))
     print(json.dumps(scores) if args.json else report(saved, args.checkpoint, split, scores, corpus))
     return 0
 
@@ -64,9 +72,9 @@ def read_split(corpus: str | None, files: dict[str, list[str]], split: str) -> l
     return corpora.load(corpus, split)
 
 
-def evaluate(
-    saved: "Checkpoint", documents: list[Document], scorer: Scorer, device: str | None, parser: str | None = None
-) -> dict[str, Any]:
+def predictions(
+    saved: "Checkpoint", documents: list[Document], device: str | None, parser: str | None = None
+) -> list[list[Prediction]]:
     from docgraph.devices import choose_device
     from docgraph.graphs import limits
     from docgraph.inference import parser_spec, predict
@@ -74,7 +82,7 @@ def evaluate(
     model = saved.model.to(choose_device(device))
     for document in documents:  # before the parser spends time on them
         limits.load(model.schema.restrict(document))
-    return scorer.score(documents, predict(model, Parser(parser_spec(model, parser))(documents), saved.threshold))
+    return predict(model, Parser(parser_spec(model, parser))(documents), saved.threshold)
 
 
 def report(saved: "Checkpoint", name: str | Path, split: str, scores: dict[str, Any], corpus: str | None = None) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from docgraph import recipes
-from docgraph.cli.eval import evaluate, has_test, read_split, report
+from docgraph.cli.eval import has_test, predictions, read_split, report
 from docgraph.cli.options import add_runtime
 from docgraph.data import corpora
 from docgraph.data.parsers import Parser
@@ -166,5 +166,6 @@ def _summarise(experiment: "Experiment", scores: dict[Path, dict[str, Any]]) -> 
     print(report(checkpoint.load(selection), selection, "dev", scores[median]))
     if (experiment.refit or len(f1) > 1) and has_test(experiment.corpus):
         saved = checkpoint.load(median)
-        test = evaluate(saved, read_split(saved.corpus, {}, "test"), experiment.scorer, str(experiment.device))
-        print("\n" + report(saved, median, "test", test))
+        test = read_split(saved.corpus, {}, "test")
+        found = predictions(saved, test, str(experiment.device))
+        print("\n" + report(saved, median, "test", experiment.scorer.score(test, found)))
