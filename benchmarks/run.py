@@ -95,7 +95,8 @@ def run(args: Namespace) -> int:
         for result in comparison.judge(figures):
             yield replace(result, name=f"{name}: {result.name}")
 
-    results, failures, start = [], [], time.perf_counter()
+    results: list[Result] = []
+    failures, start = [], time.perf_counter()
     for name, model, build, size, large in chosen:
         torch.manual_seed(0)
         try:

@@ -38,13 +38,14 @@ def _loss_and_gradient(trainer: Trainer, documents: list[Document], name: str) -
     return [loss, torch.cat([weight.grad.flatten() for weight in trainer.weights if weight.grad is not None])]
 
 
-def product_seconds(call: Call) -> float:
-    """The time that one call spends inside matrix products and the LSTM."""
+def over_products(call: Call) -> float:
+    """One call's time over that inside its matrix products and LSTM. The profiler's own cost counts against us."""
+    events = measure.events(torch.profiler.record_function("whole")(call))
     inside = end = 0
-    for event in measure.events(call):
+    for event in events:
         if PRODUCTS.fullmatch(event.name()) and event.start_ns() >= end:  # not within another
             inside, end = inside + event.duration_ns(), event.end_ns()
-    return inside / 1e9
+    return max(event.duration_ns() for event in events) / inside
 
 
 def synchronisations(call: Call) -> list[str]:
@@ -69,9 +70,8 @@ def step(workload: Workload, size: int, device: torch.device, large: bool) -> Co
     def judge(figures: dict[str, Figures]) -> Iterator[Result]:
         yield measure.against_fastest("speed over the reference", figures, ["reference"], 1.2 if on_cpu else None)
         if on_cpu:
-            whole = figures[OURS].seconds
-            inside = statistics.median(product_seconds(contenders[OURS]) for _ in range(min(9, 1 + int(1 / whole))))
-            yield Result("time over its products' and LSTM's", whole / inside, 1.35, True, f"{inside * 1e3:.1f} ms")
+            ratios = [over_products(contenders[OURS]) for _ in range(min(9, 1 + int(1 / figures[OURS].seconds)))]
+            yield Result("time over its products' and LSTM's", statistics.median(ratios), 1.35, at_most=True)
         else:
             places = synchronisations(contenders[OURS])
             yield Result("host synchronisations", len(places), 0, True, ", ".join(sorted(set(places))))
