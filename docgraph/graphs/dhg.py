@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from docgraph.graphs.indexing import Index, Tensors, link
+from docgraph.graphs.indexing import Index, Mean, Tensors, link
 from docgraph.graphs.layout import Layout
 from docgraph.ops import EdgeGraph, TypedGraph
 from docgraph.recipes import Recipe
@@ -37,12 +37,17 @@ class Tier(Tensors):
     graph: TypedGraph
     matrices: tuple[int, ...]  # for each type of `graph`, the edge type whose weights it uses
     matrix_index: Tensor  # the same, on the device
-    deliver: EdgeGraph  # rows -> nodes
+    deliver: EdgeGraph  # rows -> the nodes that are updated
+    only: Tensor | None  # those nodes, unless all are
 
     @classmethod
-    def of(cls, types: list[Links], nodes: int) -> "Tier":
+    def of(cls, types: list[Links], nodes: int, only: Index | None = None) -> "Tier":
+        updated = np.arange(nodes) if only is None else only
+        place = np.full(nodes, -1)
+        place[updated] = np.arange(len(updated))
         matrices = list(range(len(types)))
         edges = [np.hstack([links.edges, links.edges[::-1], links.members]) for links in types]
+        edges = [part.compress(place[part[1]] >= 0, axis=1) for part in edges]
         excluded = [np.hstack([links.excluded, links.excluded[::-1]]) for links in types]
         shared = [number for number, links in enumerate(types) if links.members.size]
         edges += [np.tile(np.unique(types[number].members[1]), (2, 1)) for number in shared]
@@ -68,8 +73,15 @@ class Tier(Tensors):
             member, hub = types[number].members
             rows.append(start + np.searchsorted(row_node[start:end], hub))
             receivers.append(member)
-        deliver = link(np.hstack(rows), np.hstack(receivers), len(row_node), nodes)
-        return cls(graph, (*matrices, *shared), torch.tensor(matrices + shared), deliver)
+        row, receiver = np.hstack(rows), place[np.hstack(receivers)]
+        deliver = link(row[receiver >= 0], receiver[receiver >= 0], len(row_node), len(updated))
+        matrices += shared
+        chosen = None if only is None else torch.from_numpy(only)
+        return cls(graph, tuple(matrices), torch.tensor(matrices), deliver, chosen)
+
+    def updated(self, h: Tensor) -> Tensor:
+        """[nodes, d] -> [updated nodes, d]."""
+        return h if self.only is None else h.index_select(0, self.only)
 
 
 def _types(edges: list[Index]) -> Index:
@@ -121,6 +133,9 @@ class DHGGraph(Tensors):
     sentence_start: Tensor  # [S]
     structure: Tier | None  # words, sentences
     reasoning: Tier  # mentions, entities; without the dual tier, words and sentences follow
+    # Of the last structure layer only the words of mentions are read, so it updates no other node.
+    last_structure: Tier | None = None
+    mention_mean: Mean | None = None  # those words -> mentions
 
     @classmethod
     def of(cls, layout: Layout, recipe: Recipe) -> "DHGGraph":
@@ -130,8 +145,11 @@ class DHGGraph(Tensors):
         sentence_start = torch.from_numpy(layout.sentence_start)
         links = _structure(layout, 0 if structure else upper) | _reasoning(layout)
         if structure:
-            lower_tier = Tier.of([links[name] for name in structure], lower)
-            return cls(sentence_start, lower_tier, Tier.of([links[name] for name in reasoning], upper))
+            types, (mention, word) = [links[name] for name in structure], layout.mention_words
+            read, row = np.unique(word, return_inverse=True)
+            tiers = Tier.of(types, lower), Tier.of([links[name] for name in reasoning], upper)
+            mean = Mean.of(row, mention, len(read), len(layout.mention_entity))
+            return cls(sentence_start, *tiers, Tier.of(types, lower, only=read), mean)
         # None of the nine types joins the two halves, so in one graph a mention is affiliated to its sentence too.
         sentence = upper + len(layout.tokens) + layout.mention_sentence
         links["wsf"] = Links(members=np.hstack([links["wsf"].members, np.stack([np.arange(len(sentence)), sentence])]))

@@ -25,16 +25,16 @@ class WRGCN(nn.Module):
         self.gate_update, self.gate_state = nn.Linear(width, width), nn.Linear(width, width, bias=False)
 
     def update(self, h: Tensor, tier: Tier) -> Tensor:
-        """Eq. 2 without its activation: [nodes, d] -> [nodes, d]."""
+        """Eq. 2 without its activation: [nodes, d] -> [updated nodes, d]."""
         rows = aggregate(h, tier.graph, self.alpha.index_select(0, tier.matrix_index))  # [rows, d], type by type
         matrices = self.matrices.unbind()
         messages = [
             part @ matrices[t] for part, t in zip(rows.split(tier.graph.rows_per_type), tier.matrices, strict=True)
         ]
-        return torch.addmm(edge_sum(torch.cat(messages), tier.deliver), h, self.own.weight.T)
+        return torch.addmm(edge_sum(torch.cat(messages), tier.deliver), tier.updated(h), self.own.weight.T)
 
     def forward(self, h: Tensor, tier: Tier) -> Tensor:
-        u = self.update(h, tier)
+        u, h = self.update(h, tier), tier.updated(h)
         gate = torch.addmm(self.gate_update(u), h, self.gate_state.weight.T)  # eq. 3, before the sigmoid
         return gated_update(gate, u, h)  # eq. 4
 
@@ -62,11 +62,14 @@ class DHG(nn.Module):
         every_word = torch.arange(len(words), device=words.device)
         lower = torch.cat([words, F.embedding_bag(every_word, words, graph.sentence_start, mode="max")])  # [W + S, d]
 
-        for layer in self.structure:  # eq. 6
-            lower = layer(lower, graph.structure)
-        mentions = batch.mention_mean(lower[: len(words)])  # [M, d]
-        if self.shortcut is not None:  # it is linear, so it may follow the mean and skip the other words
-            mentions = self.shortcut(torch.cat([batch.mention_mean(words), mentions], 1))
+        mentions = batch.mention_mean(words)  # [M, d]
+        if self.structure and graph.mention_mean is not None:  # eq. 6
+            *layers, last = self.structure
+            for layer in layers:
+                lower = layer(lower, graph.structure)
+            informed = graph.mention_mean(last(lower, graph.last_structure))
+            # The shortcut is linear, so it may follow the mean and skip the other words.
+            mentions = informed if self.shortcut is None else self.shortcut(torch.cat([mentions, informed], 1))
         mentions = self.dropout(mentions)
 
         nodes = torch.cat([mentions, batch.entity_mean(mentions)])  # [M + N, d]
