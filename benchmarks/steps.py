@@ -28,7 +28,15 @@ PRODUCTS = re.compile(r"aten::(mm|addmm_?|bmm|baddbmm_?|mkldnn_rnn_layer(_backwa
 
 
 def stepping(trainer: Trainer, documents: list[Document], name: str = "native") -> Call:
-    return backend(name)(partial(trainer.step, documents, np.random.default_rng(0)))
+    rng = np.random.default_rng(0)
+
+    def call() -> Tensor:
+        with backend(name):
+            loss = trainer.step(documents, rng)
+        trainer.optimiser.zero_grad()  # or freeing these would lower the next call's peak
+        return loss
+
+    return call
 
 
 def _loss_and_gradient(trainer: Trainer, documents: list[Document], name: str) -> list[Tensor]:
@@ -39,13 +47,12 @@ def _loss_and_gradient(trainer: Trainer, documents: list[Document], name: str) -
 
 
 def over_products(call: Call) -> float:
-    """One call's time over that inside its matrix products and LSTM. The profiler's own cost counts against us."""
-    events = measure.events(torch.profiler.record_function("whole")(call))
-    inside = end = 0
-    for event in events:
+    """A call's time over that inside matrix products and the LSTM in the next call, which the profiler slows."""
+    whole, inside, end = measure.seconds(call, torch.device("cpu")), 0, 0
+    for event in measure.events(call):
         if PRODUCTS.fullmatch(event.name()) and event.start_ns() >= end:  # not within another
             inside, end = inside + event.duration_ns(), event.end_ns()
-    return max(event.duration_ns() for event in events) / inside
+    return whole * 1e9 / inside
 
 
 def synchronisations(call: Call) -> list[str]:
@@ -65,6 +72,7 @@ def step(workload: Workload, size: int, device: torch.device, large: bool) -> Co
     backends, on_cpu = {OURS: "native", "reference": "reference"}, device.type == "cpu"
     checks = {key: partial(_loss_and_gradient, trainer, documents[:32], name) for key, name in backends.items()}
     measure.check(checks, 1e-3 if on_cpu else 1e-2)  # cuDNN's LSTM rounds to TF32
+    trainer.optimiser.zero_grad()
     contenders = {key: stepping(trainer, documents, name) for key, name in backends.items()}
 
     def judge(figures: dict[str, Figures]) -> Iterator[Result]:

@@ -137,6 +137,7 @@ class Workload:
         model = Model(recipe, self.schema, Vocabulary(tokenizer), torch.from_numpy(table))
         trainer = Trainer(model.to(device), Scorer(), self.documents)
         trainer.step(self.documents[:1], np.random.default_rng(0))  # allocates the optimiser's state
+        trainer.optimiser.zero_grad()
         return trainer
 
 
