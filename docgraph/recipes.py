@@ -79,6 +79,7 @@ class Recipe:
 
 
 _DHG = Recipe("dhg")
+_SMALL = replace(_DHG, context_head=True, width=128, vector_width=80, parser="none", epochs=14, lr=1e-3)
 _GCGCN = Recipe(
     "gcgcn",
     width=128,
@@ -99,8 +100,8 @@ RECIPES = {
     "dhg": {
         "default": _DHG,
         "paper": replace(_DHG, epochs=50, lr=3e-4, **_PLAIN),
-        "best": replace(_DHG, context_head=True),
-        "small": replace(_DHG, context_head=True, width=128, vector_width=80, parser="none", epochs=14, lr=1e-3),
+        "best": replace(_SMALL, vector_width=200, members=3),
+        "small": _SMALL,
     },
     "gcgcn": {
         "default": _GCGCN,
