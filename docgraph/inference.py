@@ -17,7 +17,7 @@ from docgraph.graphs import limits
 from docgraph.graphs.layout import Layout
 from docgraph.models.model import Model
 
-BATCH_TOKENS = 8_192  # with padding
+BATCH_TOKENS = 4_096  # with padding
 WINDOW_TOKENS = 65_536  # how far a stream reads ahead, to batch documents of like length
 
 
