@@ -21,5 +21,7 @@ _SCORES = {  # (model, with an LSTM, corpus, split)
 
 
 def published(recipe: Recipe, corpus: str | None, split: str) -> dict[str, Any] | None:
-    """The paper's result for its whole model with this kind of encoder, if it has one."""
+    """The paper's result for its whole model with this kind of encoder. An ablation has none."""
+    if recipe.without or (recipe.structure_layers, recipe.reasoning_layers) != (2, 2):
+        return None
     return _SCORES.get((recipe.model, recipe.encoder == "lstm", corpus or "", split))

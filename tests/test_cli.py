@@ -170,10 +170,18 @@ def test_the_submission_holds_what_predict_finds_in_the_test_file(docred):
     facts = json.loads(Path("result.json").read_text())
     assert facts == json.loads(Path("predicted.json").read_text())
     assert {fact["title"] for fact in facts} == {"0-0", "0-1", "0-2"}
-    assert main(["eval", "run", "--submission", "run/config.json"]) == 1
+    assert main(["eval", "run", "--submission", "docred/test.json"]) == 1
+    assert "vertexSet" in Path("docred/test.json").read_text()
 
 
 def test_distant_supervision_takes_three_commands(docred, capsys):
     steps = ["--out teacher", "--distant --curriculum teacher --out distant", "--init distant --out final"]
     assert [main([*docred, *step.split()]) for step in steps] == [0, 0, 0]
     assert re.findall(r"(\d+) training", capsys.readouterr().err) == ["6", "9", "6"]
+
+
+def test_init_saves_a_model_whose_members_have_a_frozen_table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("vectors.txt").write_text("causes 1 0\ntreats 0 1\n")
+    command = [*toy_command(tmp_path), "--vectors", "vectors.txt", "--set", "members=2"]
+    assert [main([*command, "--out", "a"]), main([*command, "--init", "a", "--out", "b"])] == [0, 0]

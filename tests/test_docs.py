@@ -10,6 +10,7 @@ import pytest
 import docgraph
 from docgraph.checkpoint import READY
 from docgraph.cli import main
+from docgraph.data.text import MAX_CHARACTERS
 from docgraph.graphs.limits import LIMITS
 
 ROOT = Path(__file__).parents[1]
@@ -21,7 +22,9 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("code", [pytest.param(code, id=page.name) for page in PAGES for code in blocks(page, "python")])
+@pytest.mark.parametrize(
+    "code", [pytest.param(code, id=page.name) for page in PAGES for code in blocks(page, "python")]
+)
 def test_python_examples_run_and_print_what_their_comments_say(code, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("abstracts.pubtator").write_bytes(SAMPLE.read_bytes())
@@ -38,14 +41,19 @@ def test_the_json_lines_example_reads(tmp_path):
 
 
 def test_links_lead_to_files():
-    links = [page.parent / link for page in PAGES for link in re.findall(r"]\((?!http)([^)#]+)", page.read_text("utf-8"))]
+    links = [
+        page.parent / link for page in PAGES for link in re.findall(r"]\((?!http)([^)#]+)", page.read_text("utf-8"))
+    ]
     assert links
     assert [link for link in links if not link.exists()] == []
 
 
 def test_the_stated_limits_are_the_enforced_ones():
     table = (ROOT / "docs" / "formats.md").read_text("utf-8").partition("### Limits")[2].partition("## Output")[0]
-    assert [int(number.replace(",", "")) for number in re.findall(r"\| ([\d,]+) \|", table)] == list(LIMITS.values())
+    assert [int(number.replace(",", "")) for number in re.findall(r"\| ([\d,]+) \|", table)] == [
+        MAX_CHARACTERS,
+        *LIMITS.values(),
+    ]
 
 
 def test_the_ready_model_is_small():

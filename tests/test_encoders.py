@@ -142,3 +142,10 @@ def test_the_command_trains_in_mixed_precision_and_goes_on_from_the_checkpoint_a
     shutil.rmtree(encoder)
     assert main([*command, "--init", str(tmp_path / "first"), "--out", str(tmp_path / "second")]) == 0
     assert checkpoint.load(tmp_path / "second").model.recipe.encoder == encoder
+
+
+def test_a_pretrained_encoder_has_its_dropout_from_the_first_step(folder):
+    made = model("dhg", encoder=folder).train()
+    made.encoders[0].transformer.eval()  # as it is loaded
+    Trainer(made, Scorer(), [TANGLED]).step([TANGLED], np.random.default_rng(0))
+    assert made.encoders[0].transformer.training

@@ -189,3 +189,29 @@ def test_any_value_in_any_place_gives_a_result_or_a_one_line_error(read, make):
     results = read(dumps(records))
     assert len(results) == len(records)
     check(results)
+
+
+def test_a_key_of_the_users_own_is_not_taken_for_a_wrapper(tmp_path):
+    lines = [
+        {"meta": {"documents": ["a.pdf"]}, "id": "1", "text": "One.", "mentions": []},
+        {"id": "2", "text": "Two.", "mentions": [], "documents": [{"file": "b.pdf"}]},
+    ]
+    (tmp_path / "notes").write_text("\n".join(map(json.dumps, lines)))
+    assert [document.id for document in files.read(tmp_path / "notes")] == ["1", "2"]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_wrapped_and_bare_documents_in_one_file_lose_none_silently(step, tmp_path):
+    bare = {"id": "1", "passages": [{"offset": 0, "text": "One."}]}
+    (tmp_path / "mixed").write_text("\n".join(map(json.dumps, [bare, {"PubTator3": [bare]}][::step])))
+    first, second = files.read(tmp_path / "mixed")
+    assert first.id == "1"
+    assert isinstance(second, InputError)
+
+
+@pytest.mark.parametrize(("words", "mentions", "what"), [(500_001, 0, "text"), (40_000, 20, "mentions")])
+def test_too_many_characters_are_refused_before_tokenising(words, mentions, what, tmp_path):
+    spans = [{"start": 0, "end": 2 * words, "type": "T", "id": str(number)} for number in range(mentions)]
+    (tmp_path / "long").write_text(json.dumps({"id": "1", "text": "a " * words, "mentions": spans}))
+    [error] = files.read(tmp_path / "long")
+    assert f"characters of {what}, and the limit is 1,000,000" in str(error)

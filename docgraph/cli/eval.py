@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from docgraph.cli.options import add_runtime
-from docgraph.cli.predict import check_output, model_files, open_output
+from docgraph.cli.predict import open_output
 from docgraph.data import corpora
 from docgraph.data.files import read_all
 from docgraph.data.parsers import Parser
@@ -34,6 +34,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     from docgraph import checkpoint
 
+    if args.submission and Path(args.submission).exists():  # it may be one of the corpus's own files
+        raise InputError(f"{args.submission} exists: remove it, or give --submission another name")
     saved = checkpoint.load(args.checkpoint)
     named = args.data and args.data.lower() in corpora.NAMES
     corpus = args.data.lower() if named else saved.corpus
@@ -45,7 +47,6 @@ def run(args: Namespace) -> int:
         split = args.split or ("test" if has_test(corpus) or args.submission else "dev")
         documents = read_split(corpus, saved.files if corpus == saved.corpus else {}, split)
     if args.submission:
-        check_output(args.submission, [args.data or "", *model_files(args.checkpoint)])
         with open_output(args.submission) as file:
             write_submission(zip(documents, predictions(saved, documents, args.device, args.parser), strict=True), file)
         return 0

@@ -70,7 +70,8 @@ def run(args: Namespace) -> int:
     if args.threshold is not None and not 0 <= args.threshold <= 1:
         raise InputError(f"--threshold {args.threshold} is not a score; give a number from 0 to 1")
     if args.output != "-":
-        check_output(args.output, args.inputs + model_files(args.checkpoint))
+        model_files = [os.path.join(args.checkpoint, name) for name in ("config.json", "tokenizer.json", "log.jsonl")]
+        check_output(args.output, args.inputs + model_files)
 
     from docgraph.inference import load
 
@@ -159,12 +160,6 @@ def choose_format(output: str, format: str | None) -> str:
     if format not in WRITERS:
         raise InputError(f"{output}: its name tells no format; end it in .{', .'.join(WRITERS)}, or add --format")
     return format
-
-
-def model_files(checkpoint: str) -> list[str]:
-    """Those whose names an output could be given."""
-    names = "config.json", "tokenizer.json", "run.json", "dev.json", "log.jsonl"
-    return [os.path.join(checkpoint, name) for name in names]
 
 
 def check_output(output: str, inputs: list[str]) -> None:

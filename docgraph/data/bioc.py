@@ -108,8 +108,8 @@ def parse_annotation(annotation: dict[str, Any], text: str, offsets: list[int], 
         raise InputError(f"no passage has text at offset {first}; correct the annotation, or add the text")
     start = shift + first
     end = shift + max(location["offset"] + get(location, "length", int) for location in locations)
-    if len(locations) == 1:  # a mention in several pieces covers all that lies between them
-        check_mention(text, start, end, get(annotation, "text", str, text[start:end]), shift)
+    if len(locations) == 1 and annotation.get("text") is not None:  # several pieces cover all that lies between them
+        check_mention(text, start, end, get(annotation, "text", str), shift)
     ids = next((get(about, key, str, "") for key in ID_KEYS if key in about), "")
     return split_ids(start, end, get(about, "type", str).strip(), ids)
 

@@ -19,7 +19,8 @@ from docgraph.document import Document
 from docgraph.errors import InputError
 
 HEAD = 1 << 16  # the format is told from this many bytes
-COLLECTION = re.compile(rb'"(documents|PubTator3)"\s*:\s*\[')
+COLLECTION = re.compile(rb'"(documents|PubTator3)"\s*:\s*\[\s*[{\]]')
+DOCUMENT_KEY = re.compile(rb'"(?:mentions|passages|vertexSet)"')
 SPREAD_OBJECT = re.compile(rb"\{\s*\n")
 
 
@@ -66,14 +67,14 @@ def open_bytes(path: str | PathLike[str], stack: ExitStack) -> io.BufferedReader
 
 def read_stream(stream: io.BufferedReader, name: str) -> Iterator[Document | InputError]:
     head = stream.peek().lstrip()
-    collection = COLLECTION.search(head)
+    collection = COLLECTION.search(DOCUMENT_KEY.split(head, 1)[0])  # a wrapper opens before its first document
     if head.startswith(b"<"):
         stream.read(len(stream.peek()) - len(head))  # XML allows nothing before its declaration
         yield from bioc.read_xml(stream, name)
     elif head.startswith(b"[") or SPREAD_OBJECT.match(head) or (head.startswith(b"{") and collection):
-        steps = ["item"] if head.startswith(b"[") else []
-        steps += [collection[1].decode(), "item"] if collection else []
-        yield from read_json(stream, ".".join(steps), name)
+        yield from read_json(
+            stream, "item" if head.startswith(b"[") else "", collection and collection[1].decode(), name
+        )
     else:
         with io.TextIOWrapper(stream, "utf-8-sig", errors="surrogateescape") as lines:
             if head.startswith(b"{"):
@@ -84,13 +85,30 @@ def read_stream(stream: io.BufferedReader, name: str) -> Iterator[Document | Inp
                 yield InputError(f"{name}: an unknown format; give PubTator, BioC, DocRED or JSON Lines, in UTF-8")
 
 
-def read_json(stream: io.BufferedReader, prefix: str, name: str) -> Iterator[Document | InputError]:
+def read_json(stream: io.BufferedReader, outer: str, wrapper: str | None, name: str) -> Iterator[Document | InputError]:
+    """The objects at the path `outer` are documents, or else each lists documents under the key `wrapper`."""
     import ijson
 
-    count = 0
+    count = unwrapped = 0
+
+    def events() -> Iterator[tuple[str, str, Any]]:
+        nonlocal unwrapped
+        for event in ijson.parse(stream, multiple_values=True, use_float=True):
+            if event[0] == outer:
+                unwrapped += (event[1] == "start_map") - (event[1:] == ("map_key", wrapper))
+            yield event
+
+    if wrapper:
+        records = ijson.items(events(), f"{outer}.{wrapper}.item".lstrip("."))
+    else:
+        records = ijson.items(stream, outer, multiple_values=True, use_float=True)
     try:
-        for count, record in enumerate(ijson.items(stream, prefix, multiple_values=True, use_float=True), 1):
+        for count, record in enumerate(records, 1):
             yield attempt(f"{name}, document {count}{label(record)}", parse_record, record)
+        if unwrapped > 0:
+            yield InputError(
+                f"{name}: {unwrapped} objects lack the first one's {wrapper!r} list; give them a file apart"
+            )
     except (ijson.JSONError, UnicodeDecodeError) as error:
         cause = " ".join(str(error).split())[:160]
         yield InputError(f"{name}: broken JSON after {count} documents ({cause}); repair it or export it again")

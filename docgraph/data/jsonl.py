@@ -13,7 +13,8 @@ def parse(record: Any) -> Document:
     mentions = []
     for mention in get(record, "mentions", list):
         start, end = get(mention, "start", int), get(mention, "end", int)
-        check_mention(text, start, end, get(mention, "text", str, text[start:end]))
+        if mention.get("text") is not None:
+            check_mention(text, start, end, get(mention, "text", str))
         mentions.append((start, end, get(mention, "type", str).strip(), get(mention, "id", str, "").strip()))
     relations = [
         Relation(get(label, "head", str).strip(), get(label, "tail", str).strip(), get(label, "relation", str).strip())

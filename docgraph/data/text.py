@@ -18,6 +18,7 @@ STOP = re.compile(r"""(?:(?P<mark>[.!?])[)\]"'\u2019\u201d]{0,3}\s|\n[ \t\r]*\n)
 LAST_WORD = re.compile(r"(?:[^\W\d_]\.)*\w*$")
 ABBREVIATIONS = {"al", "approx", "cf", "dr", "e.g", "eq", "fig", "figs", "i.e", "mrs", "prof", "st", "viz", "vs"}
 BEFORE_A_NUMBER = {"ca", "no", "nos", "pp", "ref", "refs", "vol"}
+MAX_CHARACTERS = 1_000_000  # of a text, and of its mentions together; the other limits are known only after tokenising
 SPECIES = {"species", "organismtaxon"}
 
 
@@ -30,6 +31,9 @@ def build_document(
     mention runs across it.
     """
     mentions, relations, breaks = set(mentions), set(relations), set(breaks)
+    for what, size in ("text", len(text)), ("mentions", sum(abs(end - start) for start, end, *_ in mentions)):
+        if size > MAX_CHARACTERS:
+            raise InputError(f"{size:,} characters of {what}, and the limit is {MAX_CHARACTERS:,}: split the document")
     for start, end, _, _ in mentions:
         if not 0 <= start < end <= len(text) or text[start:end].isspace():
             raise InputError(

@@ -60,7 +60,8 @@ class DHG(nn.Module):
         assert isinstance(graph, DHGGraph)
         words = self.encoder(batch.words)  # [W, d], eq. 5
         every_word = torch.arange(len(words), device=words.device)
-        lower = torch.cat([words, F.embedding_bag(every_word, words, graph.sentence_start, mode="max")])  # [W + S, d]
+        wide = words.to(torch.promote_types(words.dtype, torch.float32))  # CUDA's maximum has no bfloat16 gradient
+        lower = torch.cat([wide, F.embedding_bag(every_word, wide, graph.sentence_start, mode="max")])  # [W + S, d]
 
         mentions = batch.mention_mean(words)  # [M, d]
         if self.structure and graph.mention_mean is not None:  # eq. 6

@@ -27,7 +27,7 @@ class LSTMEncoder(nn.Module):
         if recipe.vectors == "random":
             self.table = nn.Parameter(table.clone())
         else:
-            self.register_buffer("table", table.half())
+            self.register_buffer("table", table.to(torch.float16, copy=True))
         self.augmented = "augmentation" not in recipe.without
         inputs, width = table.shape[1], recipe.width
         if self.augmented:

@@ -33,7 +33,7 @@ class Example(Tensors):
 
 class Trainer:
     def __init__(self, model: Model, scorer: Scorer, documents: Sequence[Document]) -> None:
-        self.model, self.scorer = model, scorer
+        self.model, self.scorer = model.train(), scorer  # a pretrained encoder arrives in eval mode
         self.recipe = recipe = model.recipe
         self.steps = 0
         self.total_steps = recipe.epochs * -(-len(documents) // recipe.batch_size)
@@ -85,7 +85,7 @@ class Trainer:
         return torch.stack(losses).sum() / self.recipe.members
 
     def step(self, documents: Sequence[Document], rng: np.random.Generator) -> Tensor:
-        """Learn from one batch. Nothing here waits for a GPU."""
+        """Learn from one batch. With the LSTM encoder, the host never waits for a GPU."""
         recipe = self.recipe
         loss = self.backward(self.examples(documents, rng))
         self.steps += 1
