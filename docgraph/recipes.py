@@ -108,7 +108,7 @@ RECIPES = {
         "paper": replace(
             _GCGCN, vector_width=100, epochs=50, batch_size=1, lr=5e-6, weight_decay=1e-4, dropout=0.2, **_PLAIN
         ),
-        "best": replace(_GCGCN, context_head=True),
+        "best": replace(_GCGCN, context_head=True, vector_width=300, dropout=0.3, masking=0.1),
     },
 }
 
