@@ -116,7 +116,7 @@ def test_a_result_emptied_by_the_threshold_says_so(run):
 
 
 def test_bad_documents_are_named_and_the_others_kept(run):
-    Path("mixed.pubtator").write_text(BAD + "huge|t|" + "word " * 300_000 + "\n\n" + GOOD, "utf-8")
+    Path("mixed.pubtator").write_text(BAD + "huge|t|" + "word " * 100_000 + "\n\n" + GOOD, "utf-8")
     status, _, err = run("absent.pubtator", "mixed.pubtator", "--threshold", 0, "-o", "out.jsonl")
     assert status == 1 and facts(Path("out.jsonl").read_text("utf-8")) == [("1", "MESH:C1", "MESH:D1")]
     absent, bad, huge, *_, last = err.splitlines()

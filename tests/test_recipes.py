@@ -9,7 +9,8 @@ from docgraph.recipes import RECIPES, Recipe, choose, setting
 
 def test_the_default_recipes_have_the_papers_architectures():
     for model in RECIPES:
-        assert RECIPES[model]["default"].architecture() == RECIPES[model]["paper"].architecture()
+        vectors = {"vector_width": 200}  # of the subword table, which stands in for both papers' word vectors
+        assert RECIPES[model]["default"].architecture() == RECIPES[model]["paper"].architecture() | vectors
         assert not RECIPES[model]["default"].context_head
 
 

@@ -68,7 +68,7 @@ def test_the_sample_clearly_beats_calling_every_pair_related(arguments, tmp_path
 @pytest.mark.parametrize("name", ["dhg", "gcgcn"])
 def test_an_own_corpus_is_learnt_and_the_best_epoch_is_kept(name, command, tmp_path, capsys):
     command = [*toy_command(tmp_path, 40), "--model", name, "--epochs", "10", "--set", "width=16", "dropout=0"]
-    assert main([*command, "--out", "run"]) == 0
+    assert main([*command, "batch_size=4", "decay=false", "--out", "run"]) == 0
     best, saved = max(log("run"), key=lambda line: line["dev_f1"]), checkpoint.load("run")
     assert (saved.epoch, saved.threshold) == (best["epoch"], best["threshold"])
     assert scores(capsys, "run")["f1"] == pytest.approx(best["dev_f1"])

@@ -16,6 +16,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, module in modules.items():
         module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
     args = parser.parse_args(argv)
+    if "OMP_WAIT_POLICY" not in os.environ:  # threads that spin long make a busy machine several times slower
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     try:
         from docgraph.ops import backend
 
