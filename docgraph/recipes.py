@@ -45,6 +45,7 @@ class Recipe:
     lr: float = 7e-4
     encoder_lr: float = 5e-5  # for a transformer's own weights
     frozen_layers: int = 0  # a transformer's lowest layers, and with them its embeddings
+    encoder_dropout: bool = True  # a transformer's own, which is a third of a step on a CPU
     warmup: float = 0.0  # share of all steps over which the learning rate rises
     decay: bool = False  # whether it then falls linearly to zero
     weight_decay: float = 0.0

@@ -144,8 +144,10 @@ def test_the_command_trains_in_mixed_precision_and_goes_on_from_the_checkpoint_a
     assert checkpoint.load(tmp_path / "second").model.recipe.encoder == encoder
 
 
-def test_a_pretrained_encoder_has_its_dropout_from_the_first_step(folder):
-    made = model("dhg", encoder=folder).train()
+@pytest.mark.parametrize("wanted", [True, False])
+def test_a_pretrained_encoder_has_its_dropout_from_the_first_step_unless_that_is_off(folder, wanted):
+    made = model("dhg", encoder=folder, encoder_dropout=wanted).train()
     made.encoders[0].transformer.eval()  # as it is loaded
     Trainer(made, Scorer(), [TANGLED]).step([TANGLED], np.random.default_rng(0))
-    assert made.encoders[0].transformer.training
+    assert {module.training for module in made.encoders[0].transformer.modules()} == {wanted}
+    assert made.encoders[0].dropout.training

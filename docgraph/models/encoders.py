@@ -64,21 +64,22 @@ class TransformerEncoder(nn.Module):
         self.window = min(config.max_position_embeddings - reserved, 512)
         self.project = nn.Linear(config.hidden_size, recipe.width)
         self.dropout = Dropout(recipe.dropout)
-        self.frozen: list[nn.Module] = []
+        frozen: list[nn.Module] = []
         if recipe.frozen_layers:
             stacks = [
                 m for m in transformer.modules() if isinstance(m, nn.ModuleList) and len(m) >= recipe.frozen_layers
             ]
             if not stacks:
                 raise InputError(f"{recipe.encoder} has fewer than {recipe.frozen_layers} layers: lower frozen_layers")
-            self.frozen = [transformer.embeddings, *stacks[0][: recipe.frozen_layers]]
-        for module in self.frozen:
+            frozen = [transformer.embeddings, *stacks[0][: recipe.frozen_layers]]
+        for module in frozen:
             module.requires_grad_(False)
+        self.without_dropout = frozen if recipe.encoder_dropout else [transformer]  # always where nothing learns
 
     def train(self, mode: bool = True) -> "TransformerEncoder":
         super().train(mode)
-        for module in self.frozen:
-            module.eval()  # no dropout where nothing learns
+        for module in self.without_dropout:
+            module.eval()
         return self
 
     def forward(self, words: Windows) -> Tensor:
