@@ -45,7 +45,8 @@ class LSTMEncoder(nn.Module):
         x = self.dropout(x)  # [W, inputs]
         states = []
         for lstm, grid, places in zip(self.lstms, words.grids, words.places, strict=False):
-            padded, _ = lstm(x.index_select(0, grid.flatten()).unflatten(0, grid.shape))  # [longest, B, d]
+            with torch.autocast(x.device.type, enabled=False):  # torch's mixed LSTM fails on a CPU without bfloat16
+                padded, _ = lstm(x.index_select(0, grid.flatten()).unflatten(0, grid.shape))  # [longest, B, d]
             states.append(padded.flatten(0, 1).index_select(0, places))
         return self.dropout(self.project(torch.cat(states, 1) if states else x))  # [W, d], DHG eq. 5
 
