@@ -10,16 +10,16 @@ import numpy as np
 import torch
 
 from docgraph import recipes
-from docgraph.data import corpora
-from docgraph.data.parsers import Parser
-from docgraph.data.text import by_first_mention
-from docgraph.data.vectors import load_vectors
+from docgraph.corpora import named as corpora
+from docgraph.corpora.parsers import Parser
+from docgraph.corpora.vectors import load_vectors
 from docgraph.document import Document, Entity, Mention, Relation
+from docgraph.formats.text import by_first_mention
 from docgraph.graphs.layout import Layout
-from docgraph.metrics import Scorer
 from docgraph.models.model import Model
 from docgraph.schema import Schema
 from docgraph.training.examples import shuffled_batches
+from docgraph.training.scores import Scorer
 from docgraph.training.trainer import Trainer
 from docgraph.vocabulary import Vocabulary
 

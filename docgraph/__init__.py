@@ -3,20 +3,22 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from docgraph.data.files import read_all
-from docgraph.data.text import build_document
 from docgraph.document import Document, Entity, Mention, Prediction, Relation
 from docgraph.errors import InputError
+from docgraph.formats.files import read_all
+from docgraph.formats.text import build_document
 
 if TYPE_CHECKING:
-    from docgraph.inference import Extractor
+    from docgraph.extractor import Extractor
 
 __all__ = ["Document", "Entity", "InputError", "Mention", "Prediction", "Relation", "build_document", "load", "read"]
 
 
 def load(checkpoint: str | Path, *, device: str | None = None, parser: str | None = None) -> "Extractor":
     """Open a run's folder, or "cdr" for the model in the package. `parser` replaces the one that it names."""
-    from docgraph import inference  # importing torch takes seconds, which `docgraph --help` should not wait for
+    from docgraph import (
+        extractor as inference,  # importing torch takes seconds, which `docgraph --help` should not wait for
+    )
 
     return inference.load(checkpoint, device=device, parser=parser)
 

@@ -7,8 +7,8 @@ from itertools import accumulate, pairwise
 
 import torch
 
-from docgraph.data.text import by_first_mention
 from docgraph.document import Document, Entity, Mention, Relation
+from docgraph.formats.text import by_first_mention
 from docgraph.graphs.layout import Layout
 from docgraph.models.model import Model
 from docgraph.recipes import Recipe

@@ -2,10 +2,10 @@ import io
 
 import pytest
 
-from docgraph.data import bioc
-from docgraph.data.text import build_document
 from docgraph.document import Relation
 from docgraph.errors import InputError
+from docgraph.formats import bioc
+from docgraph.formats.text import build_document
 
 MENTIONS = [(0, 7, "Chemical", "C1"), (8, 29, "Disease", "D1"), (8, 29, "Disease", "D2")]
 EXPECTED = build_document("1", "Zorbium liver and skin damage", MENTIONS, [Relation("C1", "D2", "CID")], breaks=[8])

@@ -8,9 +8,9 @@ import torch
 from factories import TANGLED, logits, model
 
 import docgraph
-from docgraph import checkpoint
-from docgraph.checkpoint import Checkpoint
 from docgraph.errors import InputError
+from docgraph.training import checkpoint
+from docgraph.training.checkpoint import Checkpoint
 
 DATA = Path(__file__).parent / "data"
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from docgraph.data import corpora
+from docgraph.corpora import named as corpora
 from docgraph.document import Prediction
 from docgraph.errors import InputError
-from docgraph.metrics import Scorer
+from docgraph.training.scores import Scorer
 
 DATA = os.environ.get("DOCGRAPH_DATA", "")
 

@@ -13,7 +13,7 @@ import torch
 from factories import DEGENERATE, SHORT, TANGLED, model, toy_command
 
 from docgraph.cli import main
-from docgraph.metrics import Scorer
+from docgraph.training.scores import Scorer
 from docgraph.training.trainer import Trainer
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the loopback interface is named as on Linux")

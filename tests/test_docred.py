@@ -1,8 +1,8 @@
 import pytest
 
-from docgraph.data import docred
 from docgraph.document import Mention, Relation
 from docgraph.errors import InputError
+from docgraph.formats import docred
 
 
 def mention(name, sentence, start, end, type="LOC", **extra):

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 import docgraph
-from docgraph.checkpoint import READY
 from docgraph.cli import main
-from docgraph.data.text import MAX_CHARACTERS
+from docgraph.formats.text import MAX_CHARACTERS
 from docgraph.graphs.limits import LIMITS
+from docgraph.training.checkpoint import READY
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

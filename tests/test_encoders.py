@@ -8,11 +8,11 @@ import torch
 from factories import EMPTY, SCHEMA, SHORT, TANGLED, document, logits, model, toy_command
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
-from docgraph import checkpoint
 from docgraph.cli import main
 from docgraph.errors import InputError
 from docgraph.graphs.layout import Layout
-from docgraph.metrics import Scorer
+from docgraph.training import checkpoint
+from docgraph.training.scores import Scorer
 from docgraph.training.trainer import Trainer
 
 transformers = pytest.importorskip("transformers")

@@ -7,9 +7,9 @@ import tracemalloc
 
 import pytest
 
-from docgraph.data import files
 from docgraph.document import Document
 from docgraph.errors import InputError
+from docgraph.formats import files
 
 pytest.importorskip("ijson")
 

@@ -1,8 +1,8 @@
 import pytest
 
-from docgraph.data import files, gda
 from docgraph.document import Relation
 from docgraph.errors import InputError
+from docgraph.formats import files, gda
 
 FILES = {
     "abstracts.txt": "11\nZRB1 in gout\nIt spares acne.\n\n22\nA title on ZRB2\n\n33\nNothing\nat all\n\n",

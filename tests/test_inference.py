@@ -6,9 +6,9 @@ import torch
 from equations import candidates
 from factories import CROWDED, DEGENERATE, EMPTY, SCHEMA, SHORT, TANGLED, document, logits, model
 
-from docgraph import inference
+from docgraph import extractor as inference
 from docgraph.errors import InputError
-from docgraph.inference import Extractor, parser_spec
+from docgraph.extractor import Extractor, parser_spec
 
 
 @pytest.fixture(params=["dhg", "gcgcn"])

@@ -1,8 +1,8 @@
 import pytest
 
-from docgraph.data import jsonl
 from docgraph.document import Relation
 from docgraph.errors import InputError
+from docgraph.formats import jsonl
 
 ADA = {"start": 0, "end": 3, "type": "Person", "id": "Lee, Ada"}
 RECORD = {"id": 7, "text": "Ada left Zorb.", "mentions": [ADA, {"start": 9, "end": 13, "type": "Place"}]}

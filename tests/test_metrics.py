@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 
 from docgraph.document import Document, Entity, Mention, Prediction, Relation
-from docgraph.metrics import Scorer, table
+from docgraph.training.scores import Scorer, table
 
 
 def document(sentences, *relations):

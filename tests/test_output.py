@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import pytest
 
-from docgraph.data import docred, pubtator
-from docgraph.data.text import build_document
 from docgraph.document import Prediction, Relation
 from docgraph.errors import InputError
-from docgraph.output.pubtator import write_pubtator
-from docgraph.output.report import write_report
-from docgraph.output.tables import write_jsonl, write_submission, write_tsv
+from docgraph.formats import docred, pubtator
+from docgraph.formats.docred import write_submission
+from docgraph.formats.pubtator import write_pubtator
+from docgraph.formats.report import write_report
+from docgraph.formats.rows import write_jsonl, write_tsv
+from docgraph.formats.text import build_document
 
 SOURCE = (
     "7|t|Zolène | rash.\n"

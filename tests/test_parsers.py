@@ -11,8 +11,8 @@ import pytest
 from factories import toy_command
 
 from docgraph.cli import main
-from docgraph.data import parsers
-from docgraph.data.parsers import Parser
+from docgraph.corpora import parsers
+from docgraph.corpora.parsers import Parser
 from docgraph.document import Document
 from docgraph.errors import InputError
 
@@ -117,7 +117,7 @@ def spec(request):
 def start(spec, documents):
     """Parse in a process of its own, which prints the heads and the parser libraries that it imported."""
     code = (
-        "import json, sys; from docgraph.data.parsers import Parser; from docgraph.document import Document\n"
+        "import json, sys; from docgraph.corpora.parsers import Parser; from docgraph.document import Document\n"
         f"heads = [d.heads for d in Parser({spec!r})({documents!r})]\n"
         "print(json.dumps([heads, sorted({'spacy', 'stanza'} & set(sys.modules))]))"
     )

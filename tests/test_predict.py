@@ -11,7 +11,7 @@ import pytest
 
 import docgraph
 from docgraph.cli import main, predict
-from docgraph.data.files import read_all
+from docgraph.formats.files import read_all
 
 SAMPLE = Path(docgraph.__file__).parent / "data" / "sample" / "test.pubtator"
 EXPORTS = Path(os.environ.get("DOCGRAPH_DATA", "absent")).resolve() / "pubtator3"

@@ -1,8 +1,8 @@
 import pytest
 
-from docgraph.data import pubtator
 from docgraph.document import Document, Relation
 from docgraph.errors import InputError
+from docgraph.formats import pubtator
 
 CLEAN = """\
 1|t|Zorbium | naïve rats

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from docgraph.data import files
+from docgraph.formats import files
 
 
 def locate(name):

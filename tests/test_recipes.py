@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from docgraph.data.corpora import NAMES
+from docgraph.corpora.named import NAMES
 from docgraph.errors import InputError
 from docgraph.recipes import RECIPES, Recipe, choose, setting
 

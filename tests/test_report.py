@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import pytest
 
-from docgraph.data.text import build_document
 from docgraph.document import Prediction, Relation
-from docgraph.output.report import relations, sentences, write_report
+from docgraph.formats.report import relations, sentences, write_report
+from docgraph.formats.text import build_document
 
 TEXT = "Zol caused acute renal failure. Then Pax eased the rash. Zol was stopped."
 MENTIONS = [

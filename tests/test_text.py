@@ -3,9 +3,9 @@ from itertools import pairwise
 
 import pytest
 
-from docgraph.data.text import build_document
 from docgraph.document import Entity, Mention, Relation
 from docgraph.errors import InputError
+from docgraph.formats.text import build_document
 
 
 def sentences(document):

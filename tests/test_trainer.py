@@ -10,8 +10,8 @@ from factories import SCHEMA, SHORT, TANGLED, logits, model, toy_corpus
 
 from docgraph.document import Relation
 from docgraph.graphs.layout import Layout
-from docgraph.metrics import Scorer
 from docgraph.training.examples import labels, noisy_tokens, rare_words, shuffled_batches
+from docgraph.training.scores import Scorer
 from docgraph.training.trainer import Trainer
 
 

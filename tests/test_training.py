@@ -14,9 +14,9 @@ import pytest
 import torch
 from factories import toy_command, toy_corpus, write_docred
 
-from docgraph import checkpoint
 from docgraph.cli import main
-from docgraph.data import corpora
+from docgraph.corpora import named as corpora
+from docgraph.training import checkpoint
 from docgraph.training.trainer import Trainer
 
 
@@ -143,7 +143,7 @@ main(sys.argv[1:])
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGKILL")
 def test_a_killed_process_resumes_to_the_same_files_and_repeats_one_epoch_only(command, steps):
     command += ["--epochs", "3"]
-    environment = os.environ | {"PYTHONPATH": str(Path(checkpoint.__file__).parents[1])}
+    environment = os.environ | {"PYTHONPATH": str(Path(checkpoint.__file__).parents[2])}
     killed = subprocess.run([sys.executable, "-c", KILLED, *command, "--out", "killed"], env=environment, timeout=300)
     assert killed.returncode == -signal.SIGKILL
     assert main([*command, "--out", "killed", "--resume"]) == 0

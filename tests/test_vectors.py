@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer
 
-from docgraph.data import vectors
-from docgraph.data.vectors import load_vectors
+from docgraph.corpora import vectors
+from docgraph.corpora.vectors import load_vectors
 from docgraph.errors import InputError
 
 # As float32, 0.5390625 holds a line-feed byte and 0.625 a space, which a binary reader must not take for separators.

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 from docgraph.cli.options import add_runtime
 from docgraph.cli.predict import open_output
-from docgraph.data import corpora
-from docgraph.data.files import read_all
-from docgraph.data.parsers import Parser
+from docgraph.corpora import named as corpora
+from docgraph.corpora.parsers import Parser
 from docgraph.document import Document, Prediction
 from docgraph.errors import InputError
-from docgraph.metrics import table
-from docgraph.output.tables import write_submission
+from docgraph.formats.docred import write_submission
+from docgraph.formats.files import read_all
 from docgraph.published import published
+from docgraph.training.scores import table
 
 if TYPE_CHECKING:
-    from docgraph.checkpoint import Checkpoint
+    from docgraph.training.checkpoint import Checkpoint
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -32,7 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from docgraph import checkpoint
+    from docgraph.training import checkpoint
 
     if args.submission and Path(args.submission).exists():  # it may be one of the corpus's own files
         raise InputError(f"{args.submission} exists: remove it, or give --submission another name")
@@ -77,8 +77,8 @@ def predictions(
     saved: "Checkpoint", documents: list[Document], device: str | None, parser: str | None = None
 ) -> list[list[Prediction]]:
     from docgraph.devices import choose_device
+    from docgraph.extractor import parser_spec, predict
     from docgraph.graphs import limits
-    from docgraph.inference import parser_spec, predict
 
     model = saved.model.to(choose_device(device))
     for document in documents:  # before the parser spends time on them

@@ -20,16 +20,17 @@ from tqdm import tqdm
 
 from docgraph.atomic import replacing
 from docgraph.cli.options import add_runtime
-from docgraph.data.files import read
 from docgraph.document import Document
 from docgraph.errors import InputError
-from docgraph.output.layout import Result
-from docgraph.output.pubtator import write_pubtator
-from docgraph.output.report import write_report
-from docgraph.output.tables import write_jsonl, write_submission, write_tsv
+from docgraph.formats.characters import Result
+from docgraph.formats.docred import write_submission
+from docgraph.formats.files import read
+from docgraph.formats.pubtator import write_pubtator
+from docgraph.formats.report import write_report
+from docgraph.formats.rows import write_jsonl, write_tsv
 
 if TYPE_CHECKING:
-    from docgraph.inference import Extractor
+    from docgraph.extractor import Extractor
 
 WRITERS: dict[str, Callable[[Iterable[Result], TextIO], None]] = {
     "jsonl": write_jsonl,
@@ -73,7 +74,7 @@ def run(args: Namespace) -> int:
         model_files = [os.path.join(args.checkpoint, name) for name in ("config.json", "tokenizer.json", "log.jsonl")]
         check_output(args.output, args.inputs + model_files)
 
-    from docgraph.inference import load
+    from docgraph.extractor import load
 
     extractor = load(args.checkpoint, device=args.device, parser=args.parser)
     threshold = extractor.threshold if args.threshold is None else args.threshold

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 from docgraph import recipes
 from docgraph.cli.eval import has_test, predictions, read_split, report
 from docgraph.cli.options import add_runtime
-from docgraph.data import corpora
-from docgraph.data.parsers import Parser
+from docgraph.corpora import named as corpora
+from docgraph.corpora.parsers import Parser
 from docgraph.errors import InputError
 from docgraph.recipes import Recipe
 from docgraph.schema import Schema
 
 if TYPE_CHECKING:
-    from docgraph.checkpoint import Checkpoint
+    from docgraph.training.checkpoint import Checkpoint
     from docgraph.training.protocol import Experiment
 
 
@@ -51,7 +51,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     from torch import distributed
 
-    from docgraph import checkpoint
+    from docgraph.training import checkpoint
 
     _check(args)
     init = checkpoint.load(args.init) if args.init else None
@@ -114,10 +114,10 @@ def _recipe(args: Namespace, init: "Checkpoint | None") -> Recipe:
 def _experiment(args: Namespace, recipe: Recipe, init: "Checkpoint | None") -> "Experiment":
     import torch
 
-    from docgraph import checkpoint
     from docgraph.devices import choose_device
+    from docgraph.extractor import parser_spec
     from docgraph.graphs import limits
-    from docgraph.inference import parser_spec
+    from docgraph.training import checkpoint
     from docgraph.training.examples import agreement
     from docgraph.training.protocol import Experiment
 
@@ -153,7 +153,7 @@ def _experiment(args: Namespace, recipe: Recipe, init: "Checkpoint | None") -> "
 
 def _summarise(experiment: "Experiment", scores: dict[Path, dict[str, Any]]) -> None:
     """The dev table of the run with the median dev F1. Only a finished protocol goes on to score the test set."""
-    from docgraph import checkpoint
+    from docgraph.training import checkpoint
 
     f1 = {folder: found.get("filtered", found)["f1"] for folder, found in scores.items()}
     median = sorted(f1, key=f1.__getitem__)[(len(f1) - 1) // 2]

@@ -5,38 +5,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from docgraph.graphs.batch import Batch
-from docgraph.graphs.dhg import DHGGraph, Tier, edge_types
+from docgraph.graphs.dhg import DHGGraph, edge_types
 from docgraph.models.classifier import PairClassifier
 from docgraph.models.context import ContextHead
 from docgraph.models.dropout import Dropout
-from docgraph.ops import aggregate, edge_sum, gated_update
+from docgraph.nn.relational import WRGCN
 from docgraph.recipes import Recipe
 from docgraph.schema import Schema
-
-
-class WRGCN(nn.Module):
-    """One weighted, gated relational graph convolution (eq. 2-4)."""
-
-    def __init__(self, width: int, types: int, weighted: bool = True) -> None:
-        super().__init__()
-        self.alpha = nn.Parameter(torch.ones(types), requires_grad=weighted)
-        self.matrices = nn.Parameter(torch.empty(types, width, width).uniform_(-(width**-0.5), width**-0.5))
-        self.own = nn.Linear(width, width, bias=False)
-        self.gate_update, self.gate_state = nn.Linear(width, width), nn.Linear(width, width, bias=False)
-
-    def update(self, h: Tensor, tier: Tier) -> Tensor:
-        """Eq. 2 without its activation: [nodes, d] -> [updated nodes, d]."""
-        rows = aggregate(h, tier.graph, self.alpha.index_select(0, tier.matrix_index))  # [rows, d], type by type
-        matrices = self.matrices.unbind()
-        messages = [
-            part @ matrices[t] for part, t in zip(rows.split(tier.graph.rows_per_type), tier.matrices, strict=True)
-        ]
-        return torch.addmm(edge_sum(torch.cat(messages), tier.deliver), tier.updated(h), self.own.weight.T)
-
-    def forward(self, h: Tensor, tier: Tier) -> Tensor:
-        u, h = self.update(h, tier), tier.updated(h)
-        gate = torch.addmm(self.gate_update(u), h, self.gate_state.weight.T)  # eq. 3, before the sigmoid
-        return gated_update(gate, u, h)  # eq. 4
 
 
 class DHG(nn.Module):

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from docgraph.data.vectors import load_vectors
+from docgraph.corpora.vectors import load_vectors
 from docgraph.document import Document
 from docgraph.graphs.batch import Batch
 from docgraph.graphs.layout import Layout

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from docgraph.document import Document
+from docgraph.extractor import predict
 from docgraph.graphs.layout import Layout
-from docgraph.inference import predict
-from docgraph.metrics import Scorer
 from docgraph.models.model import Model
 from docgraph.schema import Schema
+from docgraph.training.scores import Scorer
 
 POOL = 32  # batches whose documents are sorted by length together
 

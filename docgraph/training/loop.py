@@ -16,14 +16,14 @@ from safetensors.torch import save_file
 from torch import distributed
 from tqdm import tqdm
 
-from docgraph import checkpoint as checkpoints
 from docgraph.atomic import replacing, write_text
-from docgraph.checkpoint import Checkpoint
 from docgraph.document import Document
 from docgraph.errors import InputError
-from docgraph.inference import predict
-from docgraph.metrics import Scorer
+from docgraph.extractor import predict
+from docgraph.training import checkpoint as checkpoints
+from docgraph.training.checkpoint import Checkpoint
 from docgraph.training.examples import chunks, shuffled_batches
+from docgraph.training.scores import Scorer
 from docgraph.training.trainer import Trainer, processes
 
 FLOOR = 0.01  # the lowest threshold that is considered

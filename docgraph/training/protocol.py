@@ -11,17 +11,17 @@ from typing import Any
 import torch
 from torch import distributed
 
-from docgraph import checkpoint as checkpoints
 from docgraph.atomic import write_text
-from docgraph.checkpoint import Checkpoint, fingerprint
 from docgraph.document import Document
 from docgraph.errors import InputError
-from docgraph.inference import predict
-from docgraph.metrics import Scorer
+from docgraph.extractor import predict
 from docgraph.models.model import Model
 from docgraph.recipes import Recipe
 from docgraph.schema import Schema
+from docgraph.training import checkpoint as checkpoints
+from docgraph.training.checkpoint import Checkpoint, fingerprint
 from docgraph.training.loop import fit
+from docgraph.training.scores import Scorer
 from docgraph.training.trainer import processes
 
 

@@ -14,9 +14,9 @@ from docgraph.document import Document
 from docgraph.graphs.batch import Batch
 from docgraph.graphs.indexing import Tensors
 from docgraph.graphs.layout import Layout
-from docgraph.metrics import Scorer
 from docgraph.models.model import Model
 from docgraph.training.examples import labels, noisy_tokens, rare_words
+from docgraph.training.scores import Scorer
 
 
 def processes() -> tuple[int, int]:

@@ -10,12 +10,12 @@ import zipfile
 from collections import defaultdict
 from pathlib import Path
 
-from docgraph.data import gda
-from docgraph.data.cache import cache_folder
-from docgraph.data.files import read_all
+from docgraph.cache import cache_folder
 from docgraph.document import Document
 from docgraph.errors import InputError
-from docgraph.metrics import Fact, Scorer
+from docgraph.formats import gda
+from docgraph.formats.files import read_all
+from docgraph.training.scores import Fact, Scorer
 
 NAMES = ("sample", "cdr", "gda", "docred")
 
@@ -61,7 +61,7 @@ def load(name: str, split: str) -> list[Document]:
         raise InputError(f"{name} has no {split!r} split: choose from {', '.join(SPLITS[name])}")
     file = SPLITS[name][split]
     if name == "sample":
-        return read_all([Path(__file__).parent / "sample" / file])
+        return read_all([Path(__file__).parents[1] / "data" / "sample" / file])
     if name == "cdr":
         return read_all([_find("cdr", file) or _unpack_cdr(file)])
     if name == "docred":

@@ -8,11 +8,11 @@ from os import PathLike
 from pathlib import Path
 from sys import intern
 
-from docgraph.data import pubtator
-from docgraph.data.pubtator import Line
-from docgraph.data.records import without_errors
 from docgraph.document import Document, Relation
 from docgraph.errors import InputError
+from docgraph.formats import pubtator
+from docgraph.formats.pubtator import Line
+from docgraph.formats.records import without_errors
 
 COLUMNS = ("pmid", "geneid", "diseaseid", "label")
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple, TextIO
 
 from docgraph.document import Document, Entity, Prediction
-from docgraph.output.layout import Layout, Result
+from docgraph.formats.characters import Characters, Result
 
 
 class Piece(NamedTuple):
@@ -40,7 +40,7 @@ def write_report(results: Iterable[Result], file: TextIO, gold: bool = False, un
             yield {"id": document.id, "sentences": sentences(document), "rows": rows, "numbers": numbers}
 
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("docgraph.output", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.PackageLoader("docgraph.formats", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     template = environment.get_template("report.html")
     file.writelines(template.generate(articles=articles(), totals=totals, gold=gold, undirected=undirected))
@@ -48,12 +48,12 @@ def write_report(results: Iterable[Result], file: TextIO, gold: bool = False, un
 
 def sentences(document: Document) -> list[list[Piece]]:
     """Each sentence, cut at every mention's borders, so that mentions may nest and overlap."""
-    layout = Layout(document)
-    cuts = [set(layout.sentence(number)) for number in range(len(document.borders) - 1)]
+    characters = Characters(document)
+    cuts = [set(characters.sentence(number)) for number in range(len(document.borders) - 1)]
     opening: dict[int, list[tuple[int, Entity]]] = defaultdict(list)  # start -> (end, entity)
     for entity in document.entities:
         for mention in entity.mentions:
-            start, end = layout.offsets(mention.start, mention.end)
+            start, end = characters.offsets(mention.start, mention.end)
             cuts[bisect_right(document.borders, mention.start) - 1].update((start, end))
             opening[start].append((end, entity))
 
@@ -62,7 +62,7 @@ def sentences(document: Document) -> list[list[Piece]]:
         for start, end in pairwise(sorted(offsets)):
             active += sorted(opening[start], key=lambda mention: -mention[0])
             active = [mention for mention in active if mention[0] > start]
-            yield Piece(layout.text[start:end], list({entity.id: entity for _, entity in active}.values()))
+            yield Piece(characters.text[start:end], list({entity.id: entity for _, entity in active}.values()))
 
     return [list(pieces(offsets)) for offsets in cuts]
 

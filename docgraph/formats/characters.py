@@ -13,7 +13,7 @@ def is_docred(document: Document) -> bool:
     return bool(document.tokens) and not document.text
 
 
-class Layout:
+class Characters:
     """A document's text, and where its tokens lie in it. DocRED's text is its tokens with a space between."""
 
     def __init__(self, document: Document) -> None:

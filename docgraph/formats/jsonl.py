@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from docgraph.data.records import get
-from docgraph.data.text import build_document, check_mention
 from docgraph.document import Document, Relation
+from docgraph.formats.records import get
+from docgraph.formats.text import build_document, check_mention
 
 
 def parse(record: Any) -> Document:

@@ -13,10 +13,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from docgraph.data import bioc, docred, gda, jsonl, pubtator
-from docgraph.data.records import attempt, without_errors
 from docgraph.document import Document
 from docgraph.errors import InputError
+from docgraph.formats import bioc, docred, gda, jsonl, pubtator
+from docgraph.formats.records import attempt, without_errors
 
 HEAD = 1 << 16  # the format is told from this many bytes
 COLLECTION = re.compile(rb'"(documents|PubTator3)"\s*:\s*\[\s*[{\]]')

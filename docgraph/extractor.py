@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from docgraph import checkpoint as checkpoints
-from docgraph.data.parsers import Parser
+from docgraph.corpora.parsers import Parser
 from docgraph.devices import choose_device
 from docgraph.document import Document, Prediction
 from docgraph.errors import InputError
 from docgraph.graphs import limits
 from docgraph.graphs.layout import Layout
 from docgraph.models.model import Model
+from docgraph.training import checkpoint as checkpoints
 
 BATCH_TOKENS = 4_096  # with padding
 WINDOW_TOKENS = 65_536  # how far a stream reads ahead, to batch documents of like length

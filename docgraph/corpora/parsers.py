@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from docgraph.data.cache import cache_folder
+from docgraph.cache import cache_folder
 from docgraph.document import Document
 from docgraph.errors import InputError
 

@@ -1,12 +1,11 @@
-"""One record per relation: JSON Lines, TSV and DocRED's submission format."""
+"""One record per relation: JSON Lines and TSV."""
 
 import csv
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
-from docgraph.errors import InputError
-from docgraph.output.layout import Layout, Result, is_docred
+from docgraph.formats.characters import Characters, Result, is_docred
 
 COLUMNS = (
     "document",
@@ -25,7 +24,7 @@ COLUMNS = (
 
 def records(results: Iterable[Result]) -> Iterator[dict[str, Any]]:
     for document, predictions in results:
-        layout = Layout(document)
+        characters = Characters(document)
         spell = int if is_docred(document) else str
         for p in predictions:
             yield {
@@ -39,7 +38,7 @@ def records(results: Iterable[Result]) -> Iterator[dict[str, Any]]:
                 "head_type": p.head.type,
                 "tail_type": p.tail.type,
                 "sentences": p.sentences,
-                "sentence_texts": [one_line(layout.text[slice(*layout.sentence(n))]) for n in p.sentences],
+                "sentence_texts": [one_line(characters.text[slice(*characters.sentence(n))]) for n in p.sentences],
             }
 
 
@@ -55,21 +54,6 @@ def write_tsv(results: Iterable[Result], file: TextIO) -> None:
         record["sentences"] = " ".join(map(str, record["sentences"]))  # "1,2" is a number in half the world
         record["sentence_texts"] = " ".join(record["sentence_texts"])
         writer.writerow({column: cell(str(value)) for column, value in record.items()})
-
-
-def write_submission(results: Iterable[Result], file: TextIO) -> None:
-    opening = "["
-    for document, predictions in results:
-        if document.text:
-            raise InputError(
-                f"document {document.id!r:.40} is not in DocRED's format, and .json is DocRED's submission format; "
-                "write .jsonl instead"
-            )
-        for p in predictions:
-            fact = {"title": document.id, "h_idx": int(p.head.id), "t_idx": int(p.tail.id), "r": p.relation}
-            file.write(f"{opening}\n{json.dumps(fact)}")
-            opening = ","
-    file.write("[]\n" if opening == "[" else "\n]\n")
 
 
 def one_line(text: str) -> str:

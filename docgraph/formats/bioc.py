@@ -6,11 +6,11 @@ from itertools import accumulate
 from typing import IO, Any
 from xml.etree import ElementTree
 
-from docgraph.data.pubtator import OFFSET, split_ids
-from docgraph.data.records import attempt, get, get_list
-from docgraph.data.text import Annotation, build_document, check_mention
 from docgraph.document import Document, Relation
 from docgraph.errors import InputError
+from docgraph.formats.pubtator import OFFSET, split_ids
+from docgraph.formats.records import attempt, get, get_list
+from docgraph.formats.text import Annotation, build_document, check_mention
 
 ID_KEYS = ("identifier", "mesh", "ncbi gene", "ncbi taxonomy", "concept_id")
 ROLE_KEYS = (("entity1", "entity2"), ("role1", "role2"), ("chemical", "disease"), ("gene1", "gene2"))

@@ -21,7 +21,7 @@ from docgraph.schema import Schema
 from docgraph.vocabulary import Vocabulary
 
 FORMAT = 1
-READY = Path(__file__).parent / "ready"
+READY = Path(__file__).parents[1] / "ready"
 
 
 @dataclass

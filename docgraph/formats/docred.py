@@ -1,13 +1,16 @@
 """DocRED's JSON: sentences of tokens, entities as `vertexSet`, and labels by index into it."""
 
+import json
+from collections.abc import Iterable
 from itertools import accumulate, chain
 from sys import intern
-from typing import Any
+from typing import Any, TextIO
 
-from docgraph.data.records import get, get_list
-from docgraph.data.text import by_first_mention
 from docgraph.document import Document, Entity, Mention, Relation
 from docgraph.errors import InputError
+from docgraph.formats.characters import Result
+from docgraph.formats.records import get, get_list
+from docgraph.formats.text import by_first_mention
 
 
 def parse(record: Any) -> Document:
@@ -58,3 +61,18 @@ def parse_entity(index: int, vertex: list[Any], starts: list[int]) -> Entity:
     # A span that is listed under two names stays twice, since Ign F1 looks every name up.
     mentions = tuple(Mention(*place) for place in dict.fromkeys(mention[:3] for mention in typed))
     return Entity(intern(str(index)), intern(typed[0][3]), mentions)
+
+
+def write_submission(results: Iterable[Result], file: TextIO) -> None:
+    opening = "["
+    for document, predictions in results:
+        if document.text:
+            raise InputError(
+                f"document {document.id!r:.40} is not in DocRED's format, and .json is DocRED's submission format; "
+                "write .jsonl instead"
+            )
+        for p in predictions:
+            fact = {"title": document.id, "h_idx": int(p.head.id), "t_idx": int(p.tail.id), "r": p.relation}
+            file.write(f"{opening}\n{json.dumps(fact)}")
+            opening = ","
+    file.write("[]\n" if opening == "[" else "\n]\n")

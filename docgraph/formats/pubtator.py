@@ -4,17 +4,20 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from sys import intern
+from typing import TextIO
 
-from docgraph.data.records import checked_encoding
-from docgraph.data.text import Annotation, build_document, check_mention
 from docgraph.document import Document, Relation
 from docgraph.errors import InputError
+from docgraph.formats.characters import Characters, Result
+from docgraph.formats.records import checked_encoding
+from docgraph.formats.text import Annotation, build_document, check_mention
 
 Line = tuple[int, str]  # its number and its text
 
 PASSAGE = re.compile(r"([^|\t]+)\|([taTA])\|(.*)")
 OFFSET = re.compile(r"[0-9]{1,10}")
 VARIANT = re.compile("variant|mutation|snp", re.IGNORECASE)
+BREAK = re.compile(r"[\t-\r\x1c-\x1e\x85\u2028\u2029]")  # what would end a field or a line
 NO_ID = {"", "-", "-1", "None"}
 
 
@@ -104,3 +107,34 @@ def split_ids(start: int, end: int, type: str, ids: str) -> list[Annotation]:
     """One mention for each part of a composite id. In a variant's id, "|" and ";" are only punctuation."""
     parts = [part.strip() for part in re.split("," if VARIANT.search(type) else "[,;|]", ids)]
     return [(start, end, type, id) for id in parts if id not in NO_ID] or [(start, end, type, None)]
+
+
+def write_pubtator(results: Iterable[Result], file: TextIO) -> None:
+    for document, predictions in results:
+        id = flat(document.id).replace("|", "_")
+        lines = [document.source] if document.source else list(converted(document, id))
+        lines += [row(id, p.relation, p.head.id, p.tail.id) for p in predictions]
+        file.write("\n".join(lines) + "\n\n")
+
+
+def converted(document: Document, id: str) -> Iterator[str]:
+    """The lines of a document that came in another format. Its first sentence stands as the title."""
+    characters = Characters(document)
+    text = flat(characters.text)
+    # Offsets count one space between title and abstract, so the cut must fall on one.
+    ends = (characters.sentence(number)[1] for number in range(len(document.borders) - 1))
+    cut = next((end for end in ends if text[end : end + 1] == " "), len(text))
+    yield f"{id}|t|{text[:cut]}"
+    yield f"{id}|a|{text[cut + 1 :]}"
+    mentions = {(*characters.offsets(m.start, m.end), e.type, e.id) for e in document.entities for m in e.mentions}
+    for start, end, type, entity in sorted(mentions):
+        yield row(id, str(start), str(end), text[start:end], type, entity)
+
+
+def row(*fields: str) -> str:
+    return "\t".join(map(flat, fields))
+
+
+def flat(text: str) -> str:
+    """One space for each tab or line break, which keeps every offset."""
+    return BREAK.sub(" ", text)

@@ -1,0 +1,1 @@
+"""What training starts from: the named corpora, word vectors and dependency parses."""

@@ -1,1 +1,0 @@
-"""Reading documents: one module per format, and `files.read` to tell them apart."""
