@@ -14,16 +14,16 @@ from torch_geometric.utils import scatter
 from benchmarks import measure
 from benchmarks.measure import OURS, Comparison, Figures, Result, against_fastest, any_length, leaf
 from benchmarks.workloads import Workload
-from docgraph.graphs.dhg import Links, Tier, _structure
+from docgraph.graphs.dhg import Links, RelationalGraph, _structure
 from docgraph.graphs.indexing import Index, join
 from docgraph.graphs.layout import Layout
-from docgraph.models.dhg import WRGCN
+from docgraph.models.dhg import WRGCNConv
 from docgraph.ops import TypedGraph, aggregate, gated_update
 
 
-def structure(layout: Layout) -> tuple[list[Links], Tier]:
+def structure(layout: Layout) -> tuple[list[Links], RelationalGraph]:
     types = list(_structure(layout, 0).values())
-    return types, Tier.of(types, len(layout.tokens) + len(layout.sentence_start))
+    return types, RelationalGraph(types, len(layout.tokens) + len(layout.sentence_start))
 
 
 def neighbours(graph: TypedGraph) -> tuple[Tensor, Tensor]:
@@ -196,7 +196,7 @@ class Convolution(RGCNConv):
 def layer(workload: Workload, size: int, device: torch.device, large: bool) -> Comparison:
     (types, tier), width = structure(workload.layout(size)), workload.recipe.width
     tier, nodes = tier.to(device), tier.graph.num_nodes
-    ours, convolution = WRGCN(width, len(types)).to(device), Convolution(width, width, len(types))
+    ours, convolution = WRGCNConv(width, len(types)).to(device), Convolution(width, width, len(types))
     edges = [torch.from_numpy(written_out(links, nodes)).contiguous().to(device) for links in types]
 
     def on_pyg(h: Tensor, *_: Tensor) -> Tensor:

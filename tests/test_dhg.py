@@ -5,8 +5,8 @@ import torch
 from equations import classify, encode, mean, sentence_of
 from factories import CROWDED, SHORT, TANGLED, logits, model
 
-from docgraph.graphs.dhg import Links, Tier
-from docgraph.models.dhg import WRGCN
+from docgraph.graphs.dhg import Links, RelationalGraph
+from docgraph.models.dhg import WRGCNConv
 from docgraph.recipes import ABLATIONS
 
 
@@ -123,11 +123,11 @@ def test_the_update_equals_pygs_rgcn():
     torch.manual_seed(0)
     nodes, width = 12, 5
     edges = [torch.randint(nodes - 1, (2, count)) for count in (20, 0, 6)]  # the last node is isolated
-    layer = WRGCN(width, len(edges)).double()
+    layer = WRGCNConv(width, len(edges)).double()
     theirs = geometric.RGCNConv(width, width, len(edges), aggr="mean", bias=False).double()
     theirs.load_state_dict({"weight": layer.matrices, "root": layer.own.weight.T})
     h = torch.randn(nodes, width, dtype=torch.float64)
     both_ways = torch.cat([torch.cat([part, part.flip(0)], 1) for part in edges], 1)
     types = torch.cat([torch.full((2 * part.shape[1],), t) for t, part in enumerate(edges)])
-    tier = Tier.of([Links(edges=part.numpy()) for part in edges], nodes)
+    tier = RelationalGraph([Links(edges=part.numpy()) for part in edges], nodes)
     torch.testing.assert_close(layer.update(h, tier), theirs(h, both_ways, types))

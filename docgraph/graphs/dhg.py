@@ -8,7 +8,7 @@ from torch import Tensor
 
 from docgraph.graphs.indexing import Index, Mean, Tensors
 from docgraph.graphs.layout import Layout
-from docgraph.nn.relational import Links, Tier
+from docgraph.nn.relational import Links, RelationalGraph
 from docgraph.recipes import Recipe
 
 STRUCTURE = ("wwa", "wwd", "wsf", "ssa", "ssc")
@@ -58,10 +58,10 @@ def edge_types(recipe: Recipe) -> tuple[list[str], list[str]]:
 @dataclass(frozen=True)
 class DHGGraph(Tensors):
     sentence_start: Tensor  # [S]
-    structure: Tier | None  # words, sentences
-    reasoning: Tier  # mentions, entities; without the dual tier, words and sentences follow
+    structure: RelationalGraph | None  # words, sentences
+    reasoning: RelationalGraph  # mentions, entities; without the dual tier, words and sentences follow
     # Of the last structure layer only the words of mentions are read, so it updates no other node.
-    last_structure: Tier | None = None
+    last_structure: RelationalGraph | None = None
     mention_mean: Mean | None = None  # those words -> mentions
 
     @classmethod
@@ -74,10 +74,10 @@ class DHGGraph(Tensors):
         if structure:
             types, (mention, word) = [links[name] for name in structure], layout.mention_words
             read, row = np.unique(word, return_inverse=True)
-            tiers = Tier.of(types, lower), Tier.of([links[name] for name in reasoning], upper)
+            tiers = RelationalGraph(types, lower), RelationalGraph([links[name] for name in reasoning], upper)
             mean = Mean.of(row, mention, len(read), len(layout.mention_entity))
-            return cls(sentence_start, *tiers, Tier.of(types, lower, only=read), mean)
+            return cls(sentence_start, *tiers, RelationalGraph(types, lower, only=read), mean)
         # None of the nine types joins the two halves, so in one graph a mention is affiliated to its sentence too.
         sentence = upper + len(layout.tokens) + layout.mention_sentence
         links["wsf"] = Links(members=np.hstack([links["wsf"].members, np.stack([np.arange(len(sentence)), sentence])]))
-        return cls(sentence_start, None, Tier.of([links[name] for name in reasoning], upper + lower))
+        return cls(sentence_start, None, RelationalGraph([links[name] for name in reasoning], upper + lower))

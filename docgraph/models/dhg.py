@@ -9,7 +9,7 @@ from docgraph.graphs.dhg import DHGGraph, edge_types
 from docgraph.models.classifier import PairClassifier
 from docgraph.models.context import ContextHead
 from docgraph.models.dropout import Dropout
-from docgraph.nn.relational import WRGCN
+from docgraph.nn.relational import WRGCNConv
 from docgraph.recipes import Recipe
 from docgraph.schema import Schema
 
@@ -21,10 +21,10 @@ class DHG(nn.Module):
         structure, reasoning = edge_types(recipe)
         self.encoder = encoder
         self.structure = nn.ModuleList(
-            WRGCN(d, len(structure), weighted) for _ in range(recipe.structure_layers if structure else 0)
+            WRGCNConv(d, len(structure), weighted) for _ in range(recipe.structure_layers if structure else 0)
         )
         self.shortcut = nn.Linear(2 * d, d) if self.structure and "shortcut" not in recipe.without else None
-        self.reasoning = nn.ModuleList(WRGCN(d, len(reasoning), weighted) for _ in range(recipe.reasoning_layers))
+        self.reasoning = nn.ModuleList(WRGCNConv(d, len(reasoning), weighted) for _ in range(recipe.reasoning_layers))
         self.classifier = PairClassifier(d, relations, linear=False)
         self.context = ContextHead(d, d, relations, recipe.dropout) if recipe.context_head else None
         self.dropout = Dropout(recipe.dropout)

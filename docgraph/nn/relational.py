@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from docgraph.graphs.indexing import Index, Tensors, link
 from docgraph.ops import EdgeGraph, TypedGraph, aggregate, edge_sum, gated_update
 
+Index = NDArray[np.int64]
 _NONE = np.zeros((2, 0), np.int64)
 
 
@@ -22,8 +23,7 @@ class Links:
     excluded: Index = field(default_factory=lambda: _NONE)  # [2, E] ...less these edges
 
 
-@dataclass(frozen=True)
-class Tier(Tensors):
+class RelationalGraph:
     """A graph laid out so that a layer multiplies as few rows as it can.
 
     All members of a hub (a sentence's words, an entity's mentions) get the same message from it. So the hub has
@@ -36,8 +36,8 @@ class Tier(Tensors):
     deliver: EdgeGraph  # rows -> the nodes that are updated
     only: Tensor | None  # those nodes, unless all are
 
-    @classmethod
-    def of(cls, types: list[Links], nodes: int, only: Index | None = None) -> "Tier":
+    def __init__(self, types: list[Links], num_nodes: int, only: Index | None = None) -> None:
+        nodes = num_nodes
         updated = np.arange(nodes) if only is None else only
         place = np.full(nodes, -1)
         place[updated] = np.arange(len(updated))
@@ -70,10 +70,11 @@ class Tier(Tensors):
             rows.append(start + np.searchsorted(row_node[start:end], hub))
             receivers.append(member)
         row, receiver = np.hstack(rows), place[np.hstack(receivers)]
-        deliver = link(row[receiver >= 0], receiver[receiver >= 0], len(row_node), len(updated))
+        deliver = EdgeGraph(np.stack([row, receiver])[:, receiver >= 0], len(row_node), len(updated))
         matrices += shared
         chosen = None if only is None else torch.from_numpy(only)
-        return cls(graph, tuple(matrices), torch.tensor(matrices), deliver, chosen)
+        self.graph, self.matrices, self.matrix_index = graph, tuple(matrices), torch.tensor(matrices)
+        self.deliver, self.only = deliver, chosen
 
     def updated(self, h: Tensor) -> Tensor:
         """[nodes, d] -> [updated nodes, d]."""
@@ -84,7 +85,7 @@ def _types(edges: list[Index]) -> Index:
     return np.repeat(np.arange(len(edges)), [part.shape[1] for part in edges])
 
 
-class WRGCN(nn.Module):
+class WRGCNConv(nn.Module):
     """One weighted, gated relational graph convolution (eq. 2-4)."""
 
     def __init__(self, width: int, types: int, weighted: bool = True) -> None:
@@ -94,7 +95,7 @@ class WRGCN(nn.Module):
         self.own = nn.Linear(width, width, bias=False)
         self.gate_update, self.gate_state = nn.Linear(width, width), nn.Linear(width, width, bias=False)
 
-    def update(self, h: Tensor, tier: Tier) -> Tensor:
+    def update(self, h: Tensor, tier: RelationalGraph) -> Tensor:
         """Eq. 2 without its activation: [nodes, d] -> [updated nodes, d]."""
         rows = aggregate(h, tier.graph, self.alpha.index_select(0, tier.matrix_index))  # [rows, d], type by type
         matrices = self.matrices.unbind()
@@ -103,7 +104,7 @@ class WRGCN(nn.Module):
         ]
         return torch.addmm(edge_sum(torch.cat(messages), tier.deliver), tier.updated(h), self.own.weight.T)
 
-    def forward(self, h: Tensor, tier: Tier) -> Tensor:
+    def forward(self, h: Tensor, tier: RelationalGraph) -> Tensor:
         u, h = self.update(h, tier), tier.updated(h)
         gate = torch.addmm(self.gate_update(u), h, self.gate_state.weight.T)  # eq. 3, before the sigmoid
         return gated_update(gate, u, h)  # eq. 4
