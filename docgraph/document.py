@@ -9,6 +9,8 @@ class Mention:
     start: int  # in tokens, from the start of the document; a mention lies inside one sentence
     end: int
     text: str
+    start_char: int | None = field(default=None, compare=False)  # in the document's text; None for DocRED
+    end_char: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +18,7 @@ class Entity:
     id: str  # as the input spelt it, unique in its document; for DocRED, the index into `vertexSet`
     type: str
     mentions: tuple[Mention, ...]  # at least one, in text order; a span repeats only under another DocRED name
+    preferred_name: str | None = None  # the vocabulary's name for the id, where a linker knows it
 
     @property
     def name(self) -> str:
@@ -43,8 +46,15 @@ class Document:
     text: str = ""  # empty for DocRED, which comes as tokens
     spans: Sequence[int] = field(default=(), compare=False)  # token i is text[spans[2 * i]:spans[2 * i + 1]]
     unlinked: tuple[str, ...] = ()  # sorted: the type of each mention that was passed over for having no id
-    labelled: bool = True  # False where the input has no place for relations, as in DocRED's test set
+    passed_over: tuple[tuple[str, str], ...] = ()  # sorted: (what, why) for each other part that could not be read
+    annotated: bool = True  # False where the input brought no mentions, so that a tagger has to find them
+    labelled: bool = True  # False where the input says nothing of relations, as in raw text or DocRED's test set
     source: str = field(default="", compare=False)  # PubTator input: its lines but the relations, joined by "\n"
+
+    @property
+    def unread_relations(self) -> int:
+        """Gold relations that were passed over, which count as missed."""
+        return sum(what == "relation" for what, _ in self.passed_over)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,3 +64,4 @@ class Prediction:
     relation: str
     score: float
     sentences: tuple[int, ...] = ()  # those that mention both entities
+    evidence: tuple[int, ...] = ()  # the sentences that support it, which may mention one entity each

@@ -5,6 +5,7 @@ import pytest
 from docgraph.document import Relation
 from docgraph.errors import InputError
 from docgraph.formats import bioc
+from docgraph.formats.records import parse
 from docgraph.formats.text import build_document
 
 MENTIONS = [(0, 7, "Chemical", "C1"), (8, 29, "Disease", "D1"), (8, 29, "Disease", "D2")]
@@ -45,7 +46,7 @@ REFERENCE = {
 
 
 def read_xml(text):
-    return list(bioc.read_xml(io.BytesIO(text.encode()), "f"))
+    return list(map(parse, bioc.read_xml(io.BytesIO(text.encode()), "f")))
 
 
 def test_xml_passes_over_the_parts_of_a_composite_mention():

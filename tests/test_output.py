@@ -11,6 +11,7 @@ from docgraph.errors import InputError
 from docgraph.formats import docred, pubtator
 from docgraph.formats.docred import write_submission
 from docgraph.formats.pubtator import write_pubtator
+from docgraph.formats.records import parse
 from docgraph.formats.report import write_report
 from docgraph.formats.rows import write_jsonl, write_tsv
 from docgraph.formats.text import build_document
@@ -46,7 +47,7 @@ def written(write, *results):
 
 
 def from_pubtator(text):
-    (document,) = pubtator.read(text.splitlines(), "test")
+    (document,) = map(parse, pubtator.split(text.splitlines(), "test"))
     return document
 
 

@@ -3,6 +3,7 @@ import pytest
 from docgraph.document import Document, Relation
 from docgraph.errors import InputError
 from docgraph.formats import pubtator
+from docgraph.formats.records import parse
 
 CLEAN = """\
 1|t|Zorbium | naïve rats
@@ -18,7 +19,7 @@ CLEAN = """\
 
 
 def read(text):
-    return list(pubtator.read(text.splitlines(keepends=True), "f"))
+    return list(map(parse, pubtator.split(text.splitlines(keepends=True), "f")))
 
 
 def test_a_hand_read_file():

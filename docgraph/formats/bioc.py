@@ -9,14 +9,14 @@ from xml.etree import ElementTree
 from docgraph.document import Document, Relation
 from docgraph.errors import InputError
 from docgraph.formats.pubtator import OFFSET, split_ids
-from docgraph.formats.records import attempt, get, get_list
-from docgraph.formats.text import Annotation, build_document, check_mention
+from docgraph.formats.records import Record, get, get_list
+from docgraph.formats.text import Annotation, build_document, check_mention, raw_document
 
 ID_KEYS = ("identifier", "mesh", "ncbi gene", "ncbi taxonomy", "concept_id")
 ROLE_KEYS = (("entity1", "entity2"), ("role1", "role2"), ("chemical", "disease"), ("gene1", "gene2"))
 
 
-def read_xml(stream: IO[bytes], name: str) -> Iterator[Document | InputError]:
+def read_xml(stream: IO[bytes], name: str) -> Iterator[Record | InputError]:
     events = ElementTree.iterparse(stream, ("start", "end"))
     open_elements: list[ElementTree.Element] = []
     count = 0
@@ -29,11 +29,15 @@ def read_xml(stream: IO[bytes], name: str) -> Iterator[Document | InputError]:
             if element.tag == "document":
                 count += 1
                 place = f"{name}, document {count} ({element.findtext('id', '').strip()!r:.40})"
-                yield attempt(place, lambda element: parse(as_json(element)), element)
+                yield Record(f"{place}: ", parse_element, element)
                 if open_elements:
                     open_elements[-1].clear()  # or the tree would keep every document
     except (ElementTree.ParseError, LookupError, ValueError) as error:  # the last two: an unknown declared encoding
         yield InputError(f"{name}: broken XML after {count} documents ({error}); repair it or export it again")
+
+
+def parse_element(element: ElementTree.Element) -> Document:
+    return parse(as_json(element))
 
 
 def as_json(element: ElementTree.Element) -> dict[str, Any]:
@@ -73,7 +77,10 @@ def parse(record: Any) -> Document:
     relations = [relation for label in labels for relation in parse_relation(label, ids)]
     front = infons(passages[0]) if passages else {}
     pmid = get(record, "pmid", str, "") or get(front, "article-id_pmid", str, "")  # a full text's id is its PMC number
-    return build_document((pmid or get(record, "id", str)).strip(), text, mentions, relations, breaks[:-1])
+    id = (pmid or get(record, "id", str)).strip()
+    if not mentions:
+        return raw_document(id, text, breaks[:-1], relations)
+    return build_document(id, text, mentions, relations, breaks[:-1])
 
 
 def text_bearers(passages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:

@@ -4,11 +4,13 @@ import codecs
 import gzip
 import io
 import json
+import os
 import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,7 @@ from typing import Any
 from docgraph.document import Document
 from docgraph.errors import InputError
 from docgraph.formats import bioc, docred, gda, jsonl, pubtator
-from docgraph.formats.records import attempt, without_errors
+from docgraph.formats.records import Record, parse, without_errors
 
 HEAD = 1 << 16  # the format is told from this many bytes
 COLLECTION = re.compile(rb'"(documents|PubTator3)"\s*:\s*\[\s*[{\]]')
@@ -24,8 +26,33 @@ DOCUMENT_KEY = re.compile(rb'"(?:mentions|passages|vertexSet)"')
 SPREAD_OBJECT = re.compile(rb"\{\s*\n")
 
 
+def expand(paths: Iterable[str | PathLike[str]]) -> tuple[list[str], list[str]]:
+    """The inputs with each folder replaced by its files, and the files in folders that are of no supported kind.
+
+    Raises an InputError for a path that cannot be read, or a folder that holds no input.
+    """
+    inputs: list[str] = []
+    unsupported: list[str] = []
+    for path in map(str, paths):
+        if path != "-" and not os.access(path, os.R_OK):
+            raise InputError(f"{path}: cannot be read; check the path")
+        if path == "-" or not os.path.isdir(path) or Path(path, "anns.txt").exists():
+            inputs.append(path)
+            continue
+        found = sorted(str(file) for file in Path(path).rglob("[!.]*") if file.is_file())
+        if not found:
+            raise InputError(f"{path}: the folder holds no supported file; check the path")
+        inputs += found
+    return inputs, unsupported
+
+
 def read(path: str | PathLike[str]) -> Iterator[Document | InputError]:
-    """Each document of the file in turn, or the error that stands in its place.
+    """Each document of the file in turn, or the error that stands in its place."""
+    return map(parse, split(path))
+
+
+def split(path: str | PathLike[str]) -> Iterator[Record | InputError]:
+    """The first and cheap half of `read`: what `parse` turns into documents, here or in another process.
 
     "-" is standard input, and a folder is read as GDA's.
     """
@@ -33,7 +60,8 @@ def read(path: str | PathLike[str]) -> Iterator[Document | InputError]:
     empty = True
     try:
         if str(path) != "-" and Path(path).is_dir():
-            yield from gda.stream(Path(path))
+            for item in gda.stream(Path(path)):
+                yield item if isinstance(item, InputError) else Record("", replace, item)
             return
         with ExitStack() as stack:
             for result in read_stream(open_bytes(path, stack), name):
@@ -65,7 +93,7 @@ def open_bytes(path: str | PathLike[str], stack: ExitStack) -> io.BufferedReader
     return stream
 
 
-def read_stream(stream: io.BufferedReader, name: str) -> Iterator[Document | InputError]:
+def read_stream(stream: io.BufferedReader, name: str) -> Iterator[Record | InputError]:
     head = stream.peek().lstrip()
     collection = COLLECTION.search(DOCUMENT_KEY.split(head, 1)[0])  # a wrapper opens before its first document
     if head.startswith(b"<"):
@@ -80,12 +108,12 @@ def read_stream(stream: io.BufferedReader, name: str) -> Iterator[Document | Inp
             if head.startswith(b"{"):
                 yield from read_json_lines(lines, name)
             elif not head or b"|t|" in head.lower():
-                yield from pubtator.read(lines, name)
+                yield from pubtator.split(lines, name)
             else:
                 yield InputError(f"{name}: an unknown format; give PubTator, BioC, DocRED or JSON Lines, in UTF-8")
 
 
-def read_json(stream: io.BufferedReader, outer: str, wrapper: str | None, name: str) -> Iterator[Document | InputError]:
+def read_json(stream: io.BufferedReader, outer: str, wrapper: str | None, name: str) -> Iterator[Record | InputError]:
     """The objects at the path `outer` are documents, or else each lists documents under the key `wrapper`."""
     import ijson
 
@@ -104,7 +132,7 @@ def read_json(stream: io.BufferedReader, outer: str, wrapper: str | None, name: 
         records = ijson.items(stream, outer, multiple_values=True, use_float=True)
     try:
         for count, record in enumerate(records, 1):
-            yield attempt(f"{name}, document {count}{label(record)}", parse_record, record)
+            yield Record(f"{name}, document {count}{label(record)}: ", parse_record, record)
         if unwrapped > 0:
             yield InputError(
                 f"{name}: {unwrapped} objects lack the first one's {wrapper!r} list; give them a file apart"
@@ -114,7 +142,7 @@ def read_json(stream: io.BufferedReader, outer: str, wrapper: str | None, name: 
         yield InputError(f"{name}: broken JSON after {count} documents ({cause}); repair it or export it again")
 
 
-def read_json_lines(lines: Iterable[str], name: str) -> Iterator[Document | InputError]:
+def read_json_lines(lines: Iterable[str], name: str) -> Iterator[Record | InputError]:
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
@@ -124,7 +152,7 @@ def read_json_lines(lines: Iterable[str], name: str) -> Iterator[Document | Inpu
             cause = f"{error.msg}, column {error.colno}" if isinstance(error, json.JSONDecodeError) else "too large"
             yield InputError(f"{name}, line {number}: broken JSON ({cause}); write one whole object on each line")
         else:
-            yield attempt(f"{name}, line {number}{label(record)}", parse_record, record)
+            yield Record(f"{name}, line {number}{label(record)}: ", parse_record, record)
 
 
 def parse_record(record: Any) -> Document:

@@ -36,7 +36,9 @@ def stream(folder: Path) -> Iterator[Document | InputError]:
             passages = [(number, f"{pmid}|{kind}|{text}") for kind, text in zip("ta", texts, strict=False)]
             try:
                 document = pubtator.parse(passages + mentions[pmid])
-                yield replace(document, relations=tuple(sorted(relations[pmid])), source="")
+                yield replace(
+                    document, relations=tuple(sorted(relations[pmid])), annotated=True, labelled=True, source=""
+                )
             except InputError as error:
                 yield InputError(f"{folder / 'anns.txt'}, {error}")
         for name, pmids in strays:

@@ -9,8 +9,8 @@ from typing import TextIO
 from docgraph.document import Document, Relation
 from docgraph.errors import InputError
 from docgraph.formats.characters import Characters, Result
-from docgraph.formats.records import checked_encoding
-from docgraph.formats.text import Annotation, build_document, check_mention
+from docgraph.formats.records import Record, checked_encoding
+from docgraph.formats.text import Annotation, build_document, check_mention, raw_document
 
 Line = tuple[int, str]  # its number and its text
 
@@ -21,12 +21,8 @@ BREAK = re.compile(r"[\t-\r\x1c-\x1e\x85\u2028\u2029]")  # what would end a fiel
 NO_ID = {"", "-", "-1", "None"}
 
 
-def read(lines: Iterable[str], name: str) -> Iterator[Document | InputError]:
-    for block in blocks(lines):
-        try:
-            yield parse(block)
-        except InputError as error:
-            yield InputError(f"{name}, {error}")
+def split(lines: Iterable[str], name: str) -> Iterator[Record]:
+    return (Record(f"{name}, ", parse, block) for block in blocks(lines))
 
 
 def blocks(lines: Iterable[str]) -> Iterator[list[Line]]:
@@ -89,7 +85,11 @@ def annotate(id: str, title: str, abstract: str, lines: list[Line], first: int) 
                 mentions += parse_mention(fields, text)
                 source.append(line.rstrip(" "))
         number = first
-        document = build_document(id, text, mentions, relations, breaks=[len(title)])
+        document = (
+            build_document(id, text, mentions, relations, [len(title)])
+            if mentions
+            else raw_document(id, text, [len(title)], relations)
+        )
         return checked_encoding(replace(document, source="\n".join(source)))
     except InputError as error:
         raise InputError(f"line {number}, document {id!r:.40}: {error}") from None

@@ -1,7 +1,7 @@
 """What the readers share: checked access to parsed JSON, and errors that say where they arose."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from docgraph.document import Document
 from docgraph.errors import InputError
@@ -34,14 +34,24 @@ def get_list(record: Any, key: str, kind: type[T], default: list[T] | None = Non
     return values
 
 
-def attempt(place: str, parse: Callable[[T], Document], record: T) -> Document | InputError:
+class Record(NamedTuple):
+    """One document as its file holds it: cheap to cut out, and fit to be sent to another process."""
+
+    place: str  # what an error starts with
+    parse: Callable[[Any], Document]
+    content: Any
+
+
+def parse(record: Record | InputError) -> Document | InputError:
     """The record as a document, or else its error with the place in front."""
+    if not isinstance(record, Record):
+        return record
     try:
-        return checked_encoding(parse(record))
+        return checked_encoding(record.parse(record.content))
     except InputError as error:
-        return InputError(f"{place}: {error}")
+        return InputError(f"{record.place}{error}")
     except RecursionError:
-        return InputError(f"{place}: nested too deeply to be a document; export it again")
+        return InputError(f"{record.place}nested too deeply to be a document; export it again")
 
 
 def without_errors(results: Iterable[Document | InputError]) -> list[Document]:
