@@ -23,6 +23,7 @@ template <class T> struct Lists {
   const T* rows;          // [num_rows, width]
   Acc<T>* group_sums;     // [num_groups, width], scratch: the sources from num_rows on
   int64_t num_nodes, num_groups, num_rows, width;
+  DOCGRAPH_FIELDS(starts, entries, weight, rows, group_sums, num_nodes, num_groups, num_rows, width)
 
   DOCGRAPH_INLINE Acc<T> weight_of(int32_t type) const { return weight ? weight[type] : 1; }
 };
@@ -31,6 +32,7 @@ template <class T> struct AggregateForward {
   Lists<T> lists;  // rows: x
   T* out;          // [out_rows, width]
   int64_t out_rows;
+  DOCGRAPH_FIELDS(lists, out, out_rows)
 };
 
 template <class T> struct AggregateBackward {
@@ -40,6 +42,7 @@ template <class T> struct AggregateBackward {
   Acc<T>* grad_weight;  // [num_types], or null
   Acc<T>* partials;     // scratch for grad_weight, of at least num_types * num_nodes * (width / 128 + 1)
   int64_t num_types;
+  DOCGRAPH_FIELDS(lists, x, grad_x, grad_weight, partials, num_types)
 };
 
 }  // namespace docgraph

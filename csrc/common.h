@@ -1,7 +1,7 @@
 // What every kernel shares: the four element types, and the way in which a kernel is called.
 //
-// A kernel is a struct of arguments, a template on the element type T. Every field is a pointer or an int64_t, so
-// Python passes it as a row of integers. Its .cpp and its .cu file each define `run` for it, and kernels.h lists it.
+// A kernel is a struct of arguments, a template on the element type T, which Python fills by name (see bindings.cpp).
+// Its .cpp and its .cu file each define `run` for it, and kernels.h lists it.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +14,10 @@
 #define DOCGRAPH_INLINE inline __attribute__((always_inline))
 #endif
 
+// Ends a struct of arguments, and names all its fields.
+#define DOCGRAPH_FIELDS(...) \
+  template <class Visitor> void visit(Visitor visitor) { visitor(#__VA_ARGS__, __VA_ARGS__); }
+
 namespace docgraph {
 
 struct BFloat16 { uint16_t bits; };
@@ -21,6 +25,13 @@ struct Half { uint16_t bits; };
 
 // The type in which sums of T are kept.
 template <class T> using Acc = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+// [rows, width] with any distance between rows, so that a slice of columns needs no copy.
+template <class T> struct Strided {
+  T* data;
+  int64_t stride;
+  DOCGRAPH_INLINE T* at(int64_t row, int64_t column) const { return data + row * stride + column; }
+};
 
 enum class Target { baseline, avx2, avx512, cuda };
 

@@ -23,6 +23,7 @@ struct Adjacency {
 struct Edges {
   const int32_t* index;
   int64_t sources, targets, count;
+  DOCGRAPH_FIELDS(index, sources, targets, count)
 
   DOCGRAPH_INLINE int64_t source(int64_t edge) const { return index[edge]; }
   DOCGRAPH_INLINE int64_t target(int64_t edge) const { return index[count + edge]; }
@@ -38,6 +39,7 @@ template <class T> struct EdgeScore {
   const int32_t* divisors;  // [edges] or null
   T* out;
   int64_t width;
+  DOCGRAPH_FIELDS(graph, source, target, vector, divisors, out, width)
 };
 
 // A target may have thousands of edges, so they are cut into `pieces` runs, whose sums the caller adds up.
@@ -50,6 +52,8 @@ template <class T> struct EdgeScoreBackward {
   T* grad_source;
   Acc<T> *partial_target, *partial_vector;  // [pieces, targets, width]
   int64_t width, pieces;
+  DOCGRAPH_FIELDS(graph, source, target, vector, divisors, grad, gates, grad_source, partial_target, partial_vector,
+                  width, pieces)
 
   DOCGRAPH_INLINE Acc<T> grad_score(int64_t edge) const {
     if (!divisors) return widen(grad[edge]);
@@ -69,6 +73,7 @@ template <class T> struct EdgeDot {
   const T *source, *target;  // [sources, source_heads, width], [targets, heads, width]
   T* out;                    // [edges, heads]
   int64_t heads, source_heads, width;  // source_heads is `heads`, or 1 for a row that they share
+  DOCGRAPH_FIELDS(graph, source, target, out, heads, source_heads, width)
 };
 
 template <class T> struct EdgeSoftmax {
@@ -76,6 +81,7 @@ template <class T> struct EdgeSoftmax {
   const T* scores;  // [edges, heads]
   T* out;
   int64_t heads;
+  DOCGRAPH_FIELDS(graph, scores, out, heads)
 };
 
 template <class T> struct EdgeSoftmaxBackward {
@@ -83,6 +89,7 @@ template <class T> struct EdgeSoftmaxBackward {
   const T *grad, *out;
   T* grad_scores;
   int64_t heads;
+  DOCGRAPH_FIELDS(graph, grad, out, grad_scores, heads)
 };
 
 // x_heads and out_heads are `heads` or 1. One head of x is shared by all; one head of `out` takes the sum of all.
@@ -92,6 +99,7 @@ template <class T> struct EdgeSum {
   T* out;                // [rows, out_heads, width]
   int64_t heads, x_heads, out_heads, width;
   int64_t reversed;  // sum from targets into sources, as the backward pass does
+  DOCGRAPH_FIELDS(graph, x, weights, out, heads, x_heads, out_heads, width, reversed)
 
   DOCGRAPH_INLINE Adjacency adjacency() const { return reversed ? graph.by_source() : graph.by_target(); }
   DOCGRAPH_INLINE int64_t heads_per_output() const { return out_heads == 1 ? heads : 1; }

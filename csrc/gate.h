@@ -7,23 +7,18 @@
 
 namespace docgraph {
 
-// [rows, width] with any distance between rows, so that the halves of one matrix product need no copy.
-template <class T> struct Strided {
-  const T* data;
-  int64_t stride;
-  DOCGRAPH_INLINE const T* at(int64_t row, int64_t column) const { return data + row * stride + column; }
-};
-
 template <class T> struct GateForward {
-  Strided<T> logits, update, state;
+  Strided<const T> logits, update, state;
   T* out;
   int64_t rows, width;
+  DOCGRAPH_FIELDS(logits, update, state, out, rows, width)
 };
 
 template <class T> struct GateBackward {
-  Strided<T> grad, logits, update, state;
+  Strided<const T> grad, logits, update, state;
   T *grad_logits, *grad_update, *grad_state;
   int64_t rows, width;
+  DOCGRAPH_FIELDS(grad, logits, update, state, grad_logits, grad_update, grad_state, rows, width)
 };
 
 }  // namespace docgraph

@@ -185,7 +185,7 @@ def test_fixed_weights_cost_no_kernel(device, monkeypatch):
     function, (x, weights) = case("sum", device)
     expected = run(function, [x, weights])[1]
     kernels, launch = [], native.launch
-    monkeypatch.setattr(native, "launch", lambda kernel, *fields: (kernels.append(kernel), launch(kernel, *fields)))
+    monkeypatch.setattr(native, "launch", lambda *call, **fields: (kernels.append(call[0]), launch(*call, **fields)))
     assert torch.equal(run(lambda x: function(x, weights.detach()), [x])[1], expected)
     assert kernels == ["EdgeSum", "EdgeSum"]
 

@@ -60,16 +60,41 @@ def test_input_changed_before_backward_is_noticed():
         out.sum().backward()
 
 
+def gate_fields():
+    x = torch.ones(2, 3)
+    return dict(logits=x, update=x, state=x, out=torch.empty(2, 3), rows=2, width=3)
+
+
 @built
-def test_library_from_other_sources_is_noticed():
-    with pytest.raises(ValueError, match="out of date"):
-        native.launch("GateForward", torch.ones(1), 0)
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"rows": ...}, "`rows` is missing"),
+        ({"columns": 3}, "a name that is not a field"),
+        ({"rows": torch.ones(1)}, "`rows` must be an integer"),
+        ({"out": 3}, "`out` must be a tensor of torch.float32"),
+        ({"state": torch.ones(2, 3).double()}, "`state` must be a tensor of torch.float32"),
+        ({"state": torch.ones(6)}, "`state` must be a matrix"),
+        ({"out": torch.empty(3, 2).T}, "`out` is written, so it must be contiguous"),
+    ],
+)
+def test_arguments_are_checked_field_by_field(changes, message):
+    fields = {name: value for name, value in (gate_fields() | changes).items() if value is not ...}
+    with pytest.raises(TypeError, match=f"{message}.*out of date"):
+        native.launch("GateForward", torch.ones(1), **fields)
+
+
+@built
+def test_arguments_go_by_name_in_any_order():
+    fields = gate_fields() | {"update": torch.zeros(2, 3), "logits": torch.zeros(2, 3)}
+    native.launch("GateForward", torch.ones(1), **dict(reversed(fields.items())))
+    assert fields["out"].tolist() == [[0.5] * 3] * 2
 
 
 @pytest.mark.skipif("cuda" not in native.TARGETS or torch.cuda.is_available(), reason="needs CUDA kernels and no GPU")
 def test_failed_cuda_launch_raises():
     with pytest.raises(RuntimeError, match="failed to launch"):
-        native._kernels.GateForward(native.TARGETS["cuda"], 0, 0, [0] * 7 + [1, 1])
+        native._kernels.GateForward(native.TARGETS["cuda"], 0, 0, gate_fields())
 
 
 @pytest.mark.parametrize("target", ["meta", "cuda"])

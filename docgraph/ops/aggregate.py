@@ -50,12 +50,12 @@ def _reference(x: Tensor, graph: TypedGraph, weight: Tensor | None) -> Tensor:
     return (out if weight is None else out * weight.index_select(0, graph.row_type)[:, None]).to(x.dtype)
 
 
-def _lists(starts: Tensor, entries: Tensor, weight: Tensor | None, rows: Tensor, num_nodes: int) -> list[Any]:
+def _lists(starts: Tensor, entries: Tensor, weight: Tensor | None, rows: Tensor, num_nodes: int) -> dict[str, Any]:
     """The fields of `Lists` in csrc/aggregate.h."""
     num_groups, (num_rows, width) = starts.shape[0] - 1 - num_nodes, rows.shape
     sums = rows.new_empty((num_groups, width), dtype=native.accumulator(rows.dtype))
-    weight = None if weight is None else weight.contiguous()
-    return [starts, entries, weight, rows.contiguous(), sums, num_nodes, num_groups, num_rows, width]
+    sizes = dict(num_nodes=num_nodes, num_groups=num_groups, num_rows=num_rows, width=width)
+    return dict(starts=starts, entries=entries, weight=weight, rows=rows, group_sums=sums, **sizes)
 
 
 def _forward(
@@ -69,7 +69,9 @@ def _forward(
     num_types: int,
 ) -> Tensor:
     out = x.new_empty((num_rows, x.shape[1]))
-    native.launch("AggregateForward", x, *_lists(starts, entries, weight, x, x.shape[0]), out, num_rows)
+    native.launch(
+        "AggregateForward", x, lists=_lists(starts, entries, weight, x, x.shape[0]), out=out, out_rows=num_rows
+    )
     return out
 
 
@@ -92,7 +94,16 @@ def _backward(
             weight.new_empty(num_types * num_nodes * (width // 128 + 1)),
         )
     lists = _lists(transposed_starts, transposed, weight, grad, num_nodes)
-    native.launch("AggregateBackward", x, *lists, x.contiguous(), grad_x, grad_weight, partials, num_types)
+    native.launch(
+        "AggregateBackward",
+        x,
+        lists=lists,
+        x=x,
+        grad_x=grad_x,
+        grad_weight=grad_weight,
+        partials=partials,
+        num_types=num_types,
+    )
     return [grad_x] if grad_weight is None else [grad_x, grad_weight]
 
 

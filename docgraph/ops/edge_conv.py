@@ -135,15 +135,17 @@ def _widened(reference: Callable[..., Tensor], graph: EdgeGraph | SlotGraph, **i
         return reference(graph=graph, **wide).to(like.dtype)
 
 
-# The kernels. `index`, with the numbers of sources, targets and edges, is `Edges` in csrc/edge_conv.h.
+def _edges(index: Tensor, sources: int, targets: int, count: int) -> dict[str, Tensor | int]:
+    """The fields of `Edges` in csrc/edge_conv.h."""
+    return dict(index=index, sources=sources, targets=targets, count=count)
 
 
 def _launch_score(
     source: Tensor, target: Tensor, vector: Tensor, index: Tensor, divisors: Tensor | None, out: Tensor
 ) -> Tensor:
-    graph = index, source.shape[0], target.shape[0], out.numel()
-    inputs = source.contiguous(), target.contiguous(), vector.contiguous(), divisors
-    native.launch("EdgeScore", out, *graph, *inputs, out, vector.shape[0])
+    graph = _edges(index, source.shape[0], target.shape[0], out.numel())
+    inputs = dict(source=source, target=target, vector=vector, divisors=divisors)
+    native.launch("EdgeScore", out, graph=graph, **inputs, out=out, width=vector.shape[0])
     return out
 
 
@@ -162,9 +164,10 @@ def _launch_score_backward(
     grad_source = source.new_empty(source.shape)
     of_target = source.new_empty((pieces, targets, width), dtype=native.accumulator(source.dtype))
     of_vector = torch.empty_like(of_target)
-    graph = index, source.shape[0], targets, edges
-    inputs = source.contiguous(), target.contiguous(), vector.contiguous(), divisors, grad.contiguous(), gates
-    native.launch("EdgeScoreBackward", source, *graph, *inputs, grad_source, of_target, of_vector, width, pieces)
+    graph = _edges(index, source.shape[0], targets, edges)
+    inputs = dict(source=source, target=target, vector=vector, divisors=divisors, grad=grad, gates=gates)
+    outputs = dict(grad_source=grad_source, partial_target=of_target, partial_vector=of_vector)
+    native.launch("EdgeScoreBackward", source, graph=graph, **inputs, **outputs, width=width, pieces=pieces)
     return [grad_source, of_target.sum(0).to(source.dtype), of_vector.sum((0, 1)).to(source.dtype)]
 
 
@@ -185,14 +188,15 @@ def _gate_forward(keys: Tensor, queries: Tensor, vector: Tensor, index: Tensor, 
 def _gate_backward(
     grad: Tensor, gates: Tensor, keys: Tensor, queries: Tensor, vector: Tensor, index: Tensor, divisors: Tensor
 ) -> list[Tensor]:
-    return _launch_score_backward(grad, keys, queries, vector, index, divisors, gates.contiguous())
+    return _launch_score_backward(grad, keys, queries, vector, index, divisors, gates)
 
 
 def _dot_forward(source: Tensor, target: Tensor, index: Tensor, edges: int) -> Tensor:
     targets, heads, width = target.shape
     out = source.new_empty((edges, heads))
-    graph, sizes = (index, source.shape[0], targets, edges), (heads, heads if source.dim() == 3 else 1, width)
-    native.launch("EdgeDot", out, *graph, source.contiguous(), target.contiguous(), out, *sizes)
+    graph = _edges(index, source.shape[0], targets, edges)
+    sizes = dict(heads=heads, source_heads=heads if source.dim() == 3 else 1, width=width)
+    native.launch("EdgeDot", out, graph=graph, source=source, target=target, out=out, **sizes)
     return out
 
 
@@ -207,7 +211,7 @@ def _dot_backward(grad: Tensor, source: Tensor, target: Tensor, index: Tensor, e
 def _softmax_forward(scores: Tensor, index: Tensor, sources: int, targets: int) -> Tensor:
     edges, heads = scores.shape
     out = scores.new_empty((edges, heads))
-    native.launch("EdgeSoftmax", out, index, sources, targets, edges, scores.contiguous(), out, heads)
+    native.launch("EdgeSoftmax", out, graph=_edges(index, sources, targets, edges), scores=scores, out=out, heads=heads)
     return out
 
 
@@ -216,16 +220,16 @@ def _softmax_backward(
 ) -> list[Tensor]:
     edges, heads = out.shape
     grad_scores = out.new_empty((edges, heads))
-    graph = index, sources, targets, edges
-    native.launch("EdgeSoftmaxBackward", out, *graph, grad.contiguous(), out.contiguous(), grad_scores, heads)
+    graph = _edges(index, sources, targets, edges)
+    native.launch("EdgeSoftmaxBackward", out, graph=graph, grad=grad, out=out, grad_scores=grad_scores, heads=heads)
     return [grad_scores]
 
 
 def _launch_sum(x: Tensor, weights: Tensor | None, index: Tensor, edges: int, out: Tensor, reverse: bool) -> Tensor:
     rows = (out.shape[0], x.shape[0]) if reverse else (x.shape[0], out.shape[0])
-    heads, weights = (1, None) if weights is None else (weights.shape[1], weights.contiguous())
-    sizes = heads, heads if x.dim() == 3 else 1, heads if out.dim() == 3 else 1, x.shape[-1]
-    native.launch("EdgeSum", out, index, *rows, edges, x.contiguous(), weights, out, *sizes, int(reverse))
+    graph, heads, width = _edges(index, *rows, edges), 1 if weights is None else weights.shape[1], x.shape[-1]
+    sizes = dict(heads=heads, x_heads=heads if x.dim() == 3 else 1, out_heads=heads if out.dim() == 3 else 1)
+    native.launch("EdgeSum", out, graph=graph, x=x, weights=weights, out=out, **sizes, width=width, reversed=reverse)
     return out
 
 

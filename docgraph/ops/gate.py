@@ -24,25 +24,20 @@ def _reference(logits: Tensor, update: Tensor, state: Tensor) -> Tensor:
     return (gate * torch.tanh(update.to(wide)) + (1 - gate) * state.to(wide)).to(state.dtype)
 
 
-def _strided(*matrices: Tensor) -> list[Tensor | int]:
-    """Each matrix with adjacent columns, followed by the distance between its rows."""
-    fields: list[Tensor | int] = []
-    for matrix in matrices:
-        matrix = matrix if matrix.stride(1) == 1 else matrix.contiguous()
-        fields += [matrix, matrix.stride(0)]
-    return fields
+def _inputs(logits: Tensor, update: Tensor, state: Tensor) -> dict[str, Tensor | int]:
+    return dict(logits=logits, update=update, state=state, rows=state.shape[0], width=state.shape[1])
 
 
 def _forward(logits: Tensor, update: Tensor, state: Tensor) -> Tensor:
     out = state.new_empty(state.shape)
-    native.launch("GateForward", state, *_strided(logits, update, state), out, *state.shape)
+    native.launch("GateForward", state, **_inputs(logits, update, state), out=out)
     return out
 
 
 def _backward(grad: Tensor, logits: Tensor, update: Tensor, state: Tensor) -> list[Tensor]:
-    grads = [state.new_empty(state.shape) for _ in range(3)]
-    native.launch("GateBackward", state, *_strided(grad, logits, update, state), *grads, *state.shape)
-    return grads
+    grads = {name: state.new_empty(state.shape) for name in ("grad_logits", "grad_update", "grad_state")}
+    native.launch("GateBackward", state, **_inputs(logits, update, state), grad=grad, **grads)
+    return list(grads.values())
 
 
 _operator = native.define("gated_update", _forward, _backward)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch._subclasses import FakeTensor
 
-DTYPES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}  # as in csrc/kernels.h
+DTYPES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}  # as in csrc/bindings.cpp
 SIZE_TYPES = (int, bool, torch.SymInt)
 
 try:
@@ -63,22 +63,21 @@ def enabled(x: Tensor) -> bool:
     return False
 
 
-def launch(kernel: str, like: Tensor, *fields: Tensor | int | None) -> None:
-    """Run a kernel with the dtype and device of `like`, on the current stream. `fields` fill its struct in order."""
+def launch(kernel: str, like: Tensor, /, **fields: Any) -> None:
+    """Run a kernel with the dtype and device of `like`. csrc/bindings.cpp checks `fields` against its struct."""
     if isinstance(like, FakeTensor) or like.is_meta:
         return
-    words = [0 if field is None else field if isinstance(field, int) else field.data_ptr() for field in fields]
     function, dtype = getattr(_kernels, kernel), DTYPES[like.dtype]
-    if not like.is_cuda:
-        function(TARGETS[cpu_target], dtype, 0, words)
+    if like.is_cpu:
+        function(TARGETS[cpu_target], dtype, torch.get_num_threads(), fields)
         return
     device = like.get_device()
     stream = torch._C._cuda_getCurrentRawStream(device)  # torch.cuda.current_stream takes longer than the launch
     if device == torch.cuda.current_device():
-        function(TARGETS["cuda"], dtype, stream, words)
+        function(TARGETS["cuda"], dtype, stream, fields)
     else:
         with torch.cuda.device(device):
-            function(TARGETS["cuda"], dtype, stream, words)
+            function(TARGETS["cuda"], dtype, stream, fields)
 
 
 def define(

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import shlex
 import struct
 import subprocess
@@ -15,9 +16,12 @@ from torch import Tensor
 from torch._subclasses import FakeTensor
 
 from docgraph.ops import native
+from docgraph.ops.native import launch as launch_on_cpu
 
 HERE = Path(__file__).parent
 CSRC = HERE.parents[1] / "csrc"
+CUDA_KERNELS = re.findall(r"X\((\w+)\)", (CSRC / "kernels.h").read_text().partition("DOCGRAPH_CPU_KERNELS")[0])
+ONLY_CHECK = -1  # as in csrc/bindings.cpp
 SANITIZE = "-fsanitize=address,undefined -fno-sanitize-recover=all"
 
 
@@ -63,16 +67,17 @@ class Emulator:
     def __init__(self, program: Path):
         self.program, self.process = program, None
 
-    def launch(self, kernel, like, *fields):
-        if isinstance(like, FakeTensor):
-            return
+    def launch(self, kernel, like, /, **named):
+        if isinstance(like, FakeTensor) or kernel not in CUDA_KERNELS:
+            return launch_on_cpu(kernel, like, **named)
+        fields = getattr(native._kernels, kernel)(ONLY_CHECK, native.DTYPES[like.dtype], 0, named)
         buffers, request = [], [struct.pack("qq", native.DTYPES[like.dtype], len(fields))]
         for field in fields:
             if isinstance(field, Tensor):
                 buffers.append(memory_of(field))
                 request += [struct.pack("qq", field.data_ptr() % 16, len(buffers[-1])), buffers[-1].tobytes()]
             else:
-                request.append(struct.pack("qq", field or 0, -1))
+                request.append(struct.pack("dq" if isinstance(field, float) else "qq", field or 0, -1))
         sizes = [len(buffer) for buffer in buffers]
         first, second = (
             self.call(b"".join([f"{kernel}\n".encode(), struct.pack("q", reverse), *request]), sum(sizes))

@@ -5,6 +5,7 @@
 // Each buffer gets a heap block that ends where it does, so ASan sees any access past it.
 #include <iostream>
 #include <string>
+#include <vector>
 
 #include "cuda_runtime.h"
 #include "kernels.h"
@@ -15,8 +16,21 @@ static int64_t read_word() {
   return word;
 }
 
+using namespace docgraph;
+
+// `fields` come in the order of DOCGRAPH_FIELDS, which here must be that of the struct.
+template <class Arguments> static void call(const std::vector<int64_t>& fields) {
+  Arguments arguments;
+  memcpy(&arguments, fields.data(), sizeof arguments);
+  run<Target::cuda>(arguments, nullptr);
+}
+
+template <template <class> class K> static void dispatch(int dtype, const std::vector<int64_t>& fields) {
+  void (*calls[])(const std::vector<int64_t>&) = {call<K<float>>, call<K<double>>, call<K<BFloat16>>, call<K<Half>>};
+  calls[dtype](fields);
+}
+
 int main() {
-  using namespace docgraph;
   struct Buffer { char* block; int64_t offset, size; };
   std::ios::sync_with_stdio(false);
   for (std::string name; std::getline(std::cin, name);) {
@@ -32,7 +46,7 @@ int main() {
       std::cin.read(buffers.back().block + value, size);
       field = reinterpret_cast<int64_t>(buffers.back().block + value);
     }
-#define CALL(Kernel) if (name == #Kernel) dispatch<Target::cuda, Kernel>(dtype, fields, nullptr);
+#define CALL(Kernel) if (name == #Kernel) dispatch<Kernel>(dtype, fields);
     DOCGRAPH_KERNELS(CALL)
     for (const auto [block, offset, size] : buffers) {
       std::cout.write(block + offset, size);
