@@ -4,6 +4,7 @@
 #include "aggregate.h"
 #include "edge_conv.h"
 #include "gate.h"
+#include "lstm.h"
 
 #define DOCGRAPH_KERNELS(X) \
   X(AggregateForward) X(AggregateBackward) \
@@ -11,4 +12,4 @@
   X(GateForward) X(GateBackward)
 
 // Those without a .cu file.
-#define DOCGRAPH_CPU_KERNELS(X)
+#define DOCGRAPH_CPU_KERNELS(X) X(LstmForward) X(LstmBackward)

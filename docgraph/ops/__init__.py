@@ -4,15 +4,18 @@ from docgraph.ops.aggregate import aggregate
 from docgraph.ops.edge_conv import edge_dot, edge_score, edge_softmax, edge_sum, gated_pool
 from docgraph.ops.edge_graph import EdgeGraph, SlotGraph
 from docgraph.ops.gate import gated_update
+from docgraph.ops.lstm import Sequences, bilstm
 from docgraph.ops.native import backend
 from docgraph.ops.typed_graph import TypedGraph
 
 __all__ = [
     "EdgeGraph",
+    "Sequences",
     "SlotGraph",
     "TypedGraph",
     "aggregate",
     "backend",
+    "bilstm",
     "edge_dot",
     "edge_score",
     "edge_softmax",

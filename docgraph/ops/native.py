@@ -81,16 +81,18 @@ def launch(kernel: str, like: Tensor, /, **fields: Any) -> None:
 
 
 def define(
-    name: str, forward: Callable[..., Tensor], backward: Callable[..., list[Tensor]], save_output: bool = False
+    name: str, forward: Callable[..., Any], backward: Callable[..., list[Tensor]], save_output: bool = False
 ) -> Callable[..., Tensor]:
     """Make a differentiable operator, `torch.ops.docgraph.<name>`, of two functions that allocate and `launch`.
 
     `backward(grad, *inputs)`, or `backward(grad, output, *inputs)` with `save_output`, returns the gradients of the
-    leading inputs. Both functions are their own shape rules, since `launch` skips fake tensors.
+    leading inputs. Both functions are their own shape rules, since `launch` skips fake tensors. `forward` may return a
+    tuple of the output and tensors that only the backward pass needs; `backward` gets them after the output.
     """
 
-    def save(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
-        values = (output, *inputs) if save_output else inputs
+    def save(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        outputs = () if not save_output else output if isinstance(output, tuple) else (output,)
+        values, ctx.num_inputs = (*outputs, *inputs), len(inputs)
         ctx.sizes = {i: value for i, value in enumerate(values) if type(value) in SIZE_TYPES}
         ctx.save_for_backward(*[None if i in ctx.sizes else value for i, value in enumerate(values)])
 
@@ -99,18 +101,21 @@ def define(
         for i, size in ctx.sizes.items():
             values[i] = size
         grads = function(grad, *values)
-        return (*grads, *[None] * (len(values) - save_output - len(grads)))
+        return (*grads, *[None] * (ctx.num_inputs - len(grads)))
 
     forward_op = torch.library.custom_op(f"docgraph::{name}", forward, mutates_args=())
     backward_op = torch.library.custom_op(f"docgraph::{name}_backward", backward, mutates_args=())
     forward_op.register_fake(forward)
     backward_op.register_fake(backward)
-    forward_op.register_autograd(lambda ctx, grad: differentiate(backward_op, ctx, grad), setup_context=save)
+    forward_op.register_autograd(lambda ctx, grad, *_: differentiate(backward_op, ctx, grad), setup_context=save)
+
+    def result(output: Any) -> Tensor:
+        return output[0] if isinstance(output, tuple) else output
 
     def eager_forward(ctx: Any, *inputs: Any) -> Tensor:
         output = forward(*inputs)
         save(ctx, inputs, output)
-        return output
+        return result(output)
 
     def eager_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
@@ -123,8 +128,8 @@ def define(
 
     def operator(*inputs: Any) -> Tensor:
         if torch.compiler.is_compiling():
-            return forward_op(*inputs)
-        return eager.apply(*inputs) if torch.is_grad_enabled() else forward(*inputs)
+            return result(forward_op(*inputs))
+        return eager.apply(*inputs) if torch.is_grad_enabled() else result(forward(*inputs))
 
     return operator
 
