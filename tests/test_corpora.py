@@ -7,6 +7,7 @@ import zipfile
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -51,6 +52,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("DOCGRAPH_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(corpora, "ADDRESSES", {})
+    monkeypatch.setattr(corpora, "RETRIES", 0)
 
 
 @pytest.fixture
@@ -62,7 +64,7 @@ def site(tmp_path, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setattr(corpora, "ADDRESSES", dict.fromkeys(["cdr", "mesh", "gda", "docred"], address))
+        monkeypatch.setattr(corpora, "ADDRESSES", dict.fromkeys(["cdr", "eog", "gda", "docred"], address))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield folder
         server.shutdown()
@@ -149,12 +151,28 @@ def test_an_interrupted_gda_download_is_completed(site):
     assert [len(document.relations) for document in corpora.load("gda", "test")] == [1, 1]
 
 
-@pytest.mark.parametrize("ids", [range(1, 11), range(10, 0, -1)])
-def test_the_gda_split_is_fixed(tmp_path, ids):
-    write_gda(tmp_path / "data/gda/training_data", ids)
+def test_a_download_is_tried_again(site, monkeypatch):
+    monkeypatch.setattr(corpora, "RETRIES", 2)
+    table, pauses = "C01\tD1\tItch\n", []
+    pin(monkeypatch, write(site / "2017MeshTree.txt", table))
+    (site / "2017MeshTree.txt").unlink()
+
+    def pause(seconds):  # the second answer is cut short, and the third is whole
+        pauses.append(seconds)
+        write(site / "2017MeshTree.txt", table[: 9 * len(pauses)])
+
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=pause))
+    assert (corpora.scorer("cdr").mesh, pauses) == ({"D1": ["C01"]}, [1, 2])
+
+
+def test_gda_is_split_by_the_papers_list(site, tmp_path, monkeypatch):
+    write_gda(tmp_path / "data/gda/training_data", range(1, 7))
+    pin(monkeypatch, write(site / "train_gda_docs", "5\r\n1\r\n2\r\n6\r\n"))
     train, dev = ([document.id for document in corpora.load("gda", split)] for split in ("train", "dev"))
-    assert dev == ["6", "5"]  # the two ids with the greatest SHA-256
-    assert sorted(map(int, train + dev)) == sorted(ids)
+    assert (train, dev) == (["1", "2", "5", "6"], ["3", "4"])
+    write(tmp_path / "data/gda/train_gda_docs", "<html>Not found")
+    with pytest.raises(InputError, match="train_gda_docs: it lists no PMID"):
+        corpora.load("gda", "dev")
 
 
 @pytest.mark.parametrize(("split", "removed"), [("train", 192), ("dev", 174), ("test", 201)])

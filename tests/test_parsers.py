@@ -1,5 +1,6 @@
 import hashlib
 import json
+import pickle
 import shutil
 import subprocess
 import sys
@@ -108,9 +109,18 @@ def stanza_package(tmp_path_factory):
     return "tiny"
 
 
+@pytest.fixture
+def stanza_offline(stanza_package, monkeypatch):
+    def refuse(*arguments, **options):
+        raise ConnectionError("no network")
+
+    monkeypatch.setattr("stanza.pipeline.core.download_resources_json", refuse)
+    return stanza_package
+
+
 @pytest.fixture(params=["spacy", "stanza"])
 def spec(request):
-    model = request.getfixturevalue({"spacy": "spacy_folder", "stanza": "stanza_package"}[request.param])
+    model = request.getfixturevalue({"spacy": "spacy_folder", "stanza": "stanza_offline"}[request.param])
     return f"{request.param}:{model}"
 
 
@@ -149,6 +159,24 @@ def test_one_tree_per_sentence_over_our_own_tokens(spec, monkeypatch):
                 assert first <= token < end and token not in path
                 path.append(token)
                 token = parsed.heads[token]
+
+
+def test_a_parser_that_has_run_pickles(spec):
+    parser = Parser(spec, cache=False)
+    assert parser([KNOWN]) == pickle.loads(pickle.dumps(parser))([KNOWN])
+
+
+def test_stanza_keeps_to_the_given_device(stanza_offline, monkeypatch):
+    monkeypatch.setattr("stanza.pipeline.core.default_device", lambda: "cuda:99")
+    assert Parser(f"stanza:{stanza_offline}", device="cpu")([KNOWN])[0].heads == HEADS
+
+
+def test_stanzas_stale_list_of_models_is_refreshed(stanza_package, monkeypatch):
+    path = Path(sys.modules["stanza"].resources.common.DEFAULT_MODEL_DIR, "resources.json")
+    fresh = path.read_text()
+    path.write_text(json.dumps({"en": {"lang_name": "English", "packages": {}}}))
+    monkeypatch.setattr("stanza.pipeline.core.download_resources_json", lambda *_, **__: path.write_text(fresh))
+    assert Parser(f"stanza:{stanza_package}")([KNOWN])[0].heads == HEADS
 
 
 def test_a_second_run_imports_no_parser(spec):

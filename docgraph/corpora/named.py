@@ -1,7 +1,6 @@
 """The named corpora: where their files are, how they are split, and how they are scored."""
 
 import gzip
-import hashlib
 import json
 import os
 import re
@@ -18,6 +17,7 @@ from docgraph.formats.files import read_all
 from docgraph.training.scores import Fact, Scorer
 
 NAMES = ("sample", "cdr", "gda", "docred")
+RETRIES = 2  # of a download, after one second and then two
 
 SPLITS = {
     "sample": {"train": "train.pubtator", "dev": "dev.pubtator", "test": "test.pubtator"},
@@ -38,7 +38,7 @@ SPLITS = {
 # Each address names a revision, which pins the files that have no known checksum.
 ADDRESSES = {
     "cdr": "https://huggingface.co/datasets/bigbio/bc5cdr/resolve/6ba1463320d003e8232dfa0c3ee9aaa2559998ec",
-    "mesh": "https://raw.githubusercontent.com/fenchri/edge-oriented-graph/"
+    "eog": "https://raw.githubusercontent.com/fenchri/edge-oriented-graph/"
     "629b84a630146e81ffe15cbf6f5e5cf4efd9fb34/data_processing",
     "gda": "https://bitbucket.org/alexwuhkucs/gda-extraction/raw/fd4a7409365e5ff35f9ac9a9fee6755bd34465cd",
     "docred": "https://huggingface.co/datasets/thunlp/docred/resolve/7985b4e0371e6c61a756feb41b7b27becf71c666/data",
@@ -46,6 +46,7 @@ ADDRESSES = {
 SHA256 = {
     "CDR_Data.zip": "0a359a7f038d283a7b05b084fa73de014e7410e1f5d7034bf3fd01f016fc2444",
     "2017MeshTree.txt": "bf46f806a27e2c0b14fd014fb5e5b9d173fc1bbf8dfec7acdd692a9a58e81ab6",
+    "train_gda_docs": "52e5236cad7dfa77bfde981ec50e78aafcdb122315fa3add7760d76ce5664e65",
     "train_annotated.json.gz": "0d01cd07cabd7f9077db6ea8628832cf60281b4228ec1ba54647f836a3b17d02",
     "dev.json.gz": "6ae4d7f5b0b9d2cbe74b9634ed43b35b7cb5b7c0dc3a16226dbe343139a4ae05",
     "rel_info.json.gz": "7ef27efff537ba89ae66f6f4e60e4908d4df3860a4c2819ea94fa5ed696bdc70",
@@ -66,19 +67,20 @@ def load(name: str, split: str) -> list[Document]:
         return read_all([_find("cdr", file) or _unpack_cdr(file)])
     if name == "docred":
         return read_all([_fetch("docred", file)])
-    documents = gda.read(_gda_folder(file))
     if split == "test":
-        return documents
-    # GDA has no dev set. Ranking by a hash of the id gives everyone the same 80/20 split, in any file order.
-    ranked = sorted(documents, key=lambda document: hashlib.sha256(document.id.encode()).digest())
-    cut = len(ranked) * 4 // 5
-    return ranked[:cut] if split == "train" else ranked[cut:]
+        return gda.read(_gda_folder(file))
+    # GDA has no dev set. The papers train on the PMIDs that Christopoulou et al. 2019 list, and keep the rest as dev.
+    path = _fetch("gda", "train_gda_docs", source="eog")
+    listed, documents = set(path.read_text("utf-8-sig", "replace").split()), gda.read(_gda_folder(file))
+    if not any(document.id in listed for document in documents):
+        raise InputError(f"{path}: it lists no PMID of {file}; delete it to download it anew")
+    return [document for document in documents if (document.id in listed) == (split == "train")]
 
 
 def scorer(name: str | None, undirected: bool = False) -> Scorer:
     """A named corpus's own measure; plain micro F1 for any other."""
     if name == "cdr":
-        return Scorer(undirected, mesh=_mesh_tree(_fetch("cdr", "2017MeshTree.txt", source="mesh")))
+        return Scorer(undirected, mesh=_mesh_tree(_fetch("cdr", "2017MeshTree.txt", source="eog")))
     if name == "docred":
         names = _relation_names(_fetch("docred", "rel_info.json.gz"))
         return Scorer(undirected, known=_facts(load("docred", "train")), names=names)
@@ -129,8 +131,9 @@ def _download(corpus: str, file: str, source: str | None = None) -> Path:
 
     pooch.get_logger().setLevel("WARNING")
     url, path = f"{ADDRESSES[source or corpus]}/{file}", cache_folder() / corpus / file
+    store = pooch.Pooch(path.parent, "", {path.name: SHA256.get(file)}, {path.name: url}, retry_if_failed=RETRIES)
     try:
-        pooch.retrieve(url, SHA256.get(file), fname=path.name, path=path.parent, progressbar=True)
+        store.fetch(path.name, progressbar=True)
     except (OSError, ValueError) as error:  # requests raises kinds of OSError, and pooch ValueError for a checksum
         response = getattr(error, "response", None)
         if response is not None:

@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import metadata
 from itertools import pairwise
 from pathlib import Path
@@ -28,11 +28,15 @@ Pipeline = Callable[[list[list[str]]], list[Tree]]
 class Parser:
     """Fills `Document.heads`. Its library is imported and its model loaded only when a sentence is not in the cache."""
 
-    def __init__(self, spec: str, cache: bool = True) -> None:
-        self.spec, self.cache = spec, cache
+    def __init__(self, spec: str, cache: bool = True, device: object = None) -> None:
+        """stanza runs on `device`, or on a GPU if there is one."""
+        self.spec, self.cache, self.device = spec, cache, None if device is None else str(device)
         self.library, _, self.model = spec.partition(":")
         if spec not in ("none", "stanza") and not (self.library in ("stanza", "spacy") and self.model):
             raise InputError(f"{spec!r} is not a parser: choose {CHOICES}")
+
+    def __reduce__(self) -> tuple[type, tuple[str, bool, str | None]]:
+        return Parser, (self.spec, self.cache, self.device)  # a copy loads its own model
 
     def __call__(self, documents: Sequence[Document]) -> list[Document]:
         if self.spec == "none":
@@ -78,7 +82,7 @@ class Parser:
     @cached_property
     def _pipeline(self) -> Pipeline:
         try:
-            return _stanza(self.model or "default") if self.library == "stanza" else _spacy(self.model)
+            return _stanza(self.model or "default", self.device) if self.library == "stanza" else _spacy(self.model)
         except Exception as error:  # the libraries have no common error for a model that is absent or damaged
             cause = str(error).strip().partition("\n")[0][:200] or type(error).__name__
             raise InputError(
@@ -115,17 +119,18 @@ def _database() -> Iterator[sqlite3.Connection]:
         ) from error
 
 
-def _stanza(package: str) -> Pipeline:
+def _stanza(package: str, device: str | None) -> Pipeline:
     import stanza
 
-    nlp = stanza.Pipeline(
-        "en",
-        package=package,
-        processors="tokenize,pos,lemma,depparse",
-        tokenize_pretokenized=True,
-        download_method="reuse_resources",
-        logging_level="ERROR",
-    )
+    options = dict(processors="tokenize,pos,lemma,depparse", tokenize_pretokenized=True, logging_level="ERROR")
+    load = partial(stanza.Pipeline, "en", package=package, device=device, **options)
+    try:
+        nlp = load(download_method="reuse_resources")  # which needs no network
+    except Exception as error:  # the list of models may be one that an older stanza left
+        try:
+            nlp = load(download_method="download_resources")
+        except OSError:  # with no network, the first error says more
+            raise error from None
     return lambda sentences: [[word.head - 1 for word in sentence.words] for sentence in nlp(sentences).sentences]
 
 

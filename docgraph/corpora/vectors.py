@@ -5,14 +5,16 @@ import re
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from io import BufferedIOBase
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import Tokenizer, models, normalizers
 
 from docgraph.errors import InputError
+from docgraph.models import pretrained
 
 COMMON = 200_000  # a file's first, most frequent, words are kept beside the training words, for text yet unseen
 DEVIATION = 0.4  # about GloVe's
@@ -118,19 +120,14 @@ def _binary_records(
 
 
 def _from_model(source: str, width: int) -> tuple[Tokenizer, np.ndarray]:
-    try:
-        tokenizer, table = _read_table(source) or _load_model(source)
-    except Exception as error:  # the hub, safetensors, tokenizers and transformers share no narrower error
-        cause = str(error).strip().partition("\n")[0][:200] or type(error).__name__
-        raise InputError(
-            f"{source}: not a file, nor a model that loads ({cause}); --vectors takes {CHOICES}"
-        ) from error
+    tokenizer, table = _read_table(source) or _load_model(source)
     if width > table.shape[1]:
         raise InputError(f"{source}: its vectors are {table.shape[1]} wide and {width} are needed; use a wider model")
     tokenizer.no_padding()
     tokenizer.no_truncation()
-    if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel):
-        tokenizer.pre_tokenizer.add_prefix_space = True  # or RoBERTa takes every word for the middle of one
+    pieces = [tokenizer.encode(text, add_special_tokens=False).ids for text in ("a", "a a")]
+    if pieces[1] != 2 * pieces[0]:  # RoBERTa and ModernBERT take a word with no space before it for the middle of one
+        tokenizer.normalizer = normalizers.Sequence([*filter(None, [tokenizer.normalizer]), normalizers.Prepend(" ")])
 
     table = table - table.mean(axis=0)
     axes = np.linalg.eigh((table.T @ table).astype(np.float64)).eigenvectors[:, ::-1][:, :width]  # [hidden, width]
@@ -150,14 +147,18 @@ def _read_table(source: str) -> tuple[Tokenizer, np.ndarray] | None:
     )
     if not all(isinstance(path, str | Path) and Path(path).is_file() for path in (pieces, weights)):
         return None
-    with safe_open(str(weights), "pt") as tensors:
+    with suppress(Exception), safe_open(str(weights), "pt") as tensors:  # transformers will say what is wrong
         names = tensors.keys()
-        name = next((name for name in names if name.endswith("word_embeddings.weight")), None)
-        return (Tokenizer.from_file(str(pieces)), tensors.get_tensor(name).float().numpy()) if name else None
+        [name] = [name for name in names if name.endswith("word_embeddings.weight")]
+        tokenizer, table = Tokenizer.from_file(str(pieces)), tensors.get_tensor(name).float().numpy()
+        if len(table) / 2 < tokenizer.get_vocab_size() <= len(table):
+            return tokenizer, table
+    return None
 
 
 def _load_model(source: str) -> tuple[Tokenizer, np.ndarray]:
-    from transformers import AutoModel, AutoTokenizer
-
-    table = AutoModel.from_pretrained(source).get_input_embeddings().weight
-    return AutoTokenizer.from_pretrained(source).backend_tokenizer, table.detach().float().numpy()
+    try:
+        tokenizer, transformer = pretrained.load(source)
+    except InputError as error:
+        raise InputError(f"{error}; --vectors takes {CHOICES}") from error
+    return tokenizer, transformer.get_input_embeddings().weight.detach().numpy()
