@@ -14,15 +14,14 @@ from torch_geometric.utils import scatter
 from benchmarks import measure
 from benchmarks.measure import OURS, Comparison, Figures, Result, against_fastest, any_length, leaf
 from benchmarks.workloads import Workload
-from docgraph.graphs.dhg import Links, RelationalGraph, _structure
-from docgraph.graphs.indexing import Index, join
-from docgraph.graphs.layout import Layout
-from docgraph.models.dhg import WRGCNConv
+from docgraph.models.batch import Index, Layout, join
+from docgraph.models.dhg import WRGCNConv, structure_links
+from docgraph.nn import Links, RelationalGraph
 from docgraph.ops import TypedGraph, aggregate, gated_update
 
 
 def structure(layout: Layout) -> tuple[list[Links], RelationalGraph]:
-    types = list(_structure(layout, 0).values())
+    types = list(structure_links(layout, 0).values())
     return types, RelationalGraph(types, len(layout.tokens) + len(layout.sentence_start))
 
 

@@ -14,8 +14,8 @@ from torch_geometric.utils import scatter, softmax
 from benchmarks import measure
 from benchmarks.measure import OURS, Comparison, Figures, Result, leaf
 from benchmarks.workloads import Workload
-from docgraph.graphs.gcgcn import GCGCNGraph
 from docgraph.models.gcgcn import HEADS
+from docgraph.models.gcgcn import Graph as GCGCNGraph
 from docgraph.ops import edge_dot, edge_softmax, edge_sum, gated_pool
 
 

@@ -22,9 +22,9 @@ import torch
 from benchmarks import aggregation, convolution, measure, steps
 from benchmarks.measure import OURS, Comparison, Result
 from benchmarks.workloads import Workload
-from docgraph import recipes
 from docgraph.devices import choose_device
 from docgraph.errors import InputError
+from docgraph.models.model import PARTS
 from docgraph.ops import native
 
 CORPORA = {"dhg": "cdr", "gcgcn": "docred"}
@@ -36,7 +36,7 @@ Build = Callable[[Workload, int, torch.device, bool], Comparison]
 
 def plan(device: torch.device) -> Iterator[tuple[str, str, Build, int, bool]]:
     """Each comparison's name, model, builder and number of documents, and whether that is the large batch."""
-    training = {model: recipes.choose(model, "default", corpus, "lstm").batch_size for model, corpus in CORPORA.items()}
+    training = {model: PARTS[model].recipes["default"].batch_size for model in CORPORA}
     large = LARGE[device.type]
     sized: list[tuple[str, str, Build]] = [
         ("aggregation, forward + backward", "dhg", aggregation.both_passes),

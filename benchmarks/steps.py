@@ -11,18 +11,18 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from docgraph.graphs.gcgcn import GCGCNGraph
+from docgraph.models.classifier import PairClassifier
 from torch import Tensor
 
 from benchmarks import measure
 from benchmarks.measure import OURS, Call, Comparison, Figures, Result, leaf
 from benchmarks.workloads import Workload, count_tokens, lengthened
 from docgraph.document import Document
-from docgraph.graphs.gcgcn import GCGCNGraph
-from docgraph.graphs.layout import Layout
-from docgraph.models.classifier import PairClassifier
+from docgraph.models.batch import Layout
 from docgraph.models.gcgcn import HEADS
 from docgraph.ops import backend, edge_dot, edge_softmax
-from docgraph.training.trainer import Trainer
+from docgraph.training.step import Trainer
 
 PRODUCTS = re.compile(r"aten::(mm|addmm_?|bmm|baddbmm_?|mkldnn_rnn_layer(_backward)?)")
 

@@ -9,19 +9,21 @@ from itertools import accumulate, pairwise
 import numpy as np
 import torch
 
-from docgraph import recipes
 from docgraph.corpora import named as corpora
 from docgraph.corpora.parsers import Parser
 from docgraph.corpora.vectors import load_vectors
 from docgraph.document import Document, Entity, Mention, Relation
 from docgraph.formats.text import by_first_mention
-from docgraph.graphs.layout import Layout
-from docgraph.models.model import Model
+from docgraph.models import Recipe
+from docgraph.models.batch import Layout
+from docgraph.models.model import PARTS, Model
+from docgraph.models.vocabulary import Vocabulary
 from docgraph.schema import Schema
-from docgraph.training.examples import shuffled_batches
+from docgraph.training.checkpoint import Checkpoint
+from docgraph.training.loop import shuffled_batches
 from docgraph.training.scores import Scorer
-from docgraph.training.trainer import Trainer
-from docgraph.vocabulary import Vocabulary
+from docgraph.training.step import Trainer
+from docgraph.training.task import RelationTask
 
 
 @dataclass(frozen=True)
@@ -97,13 +99,13 @@ def lengthened(document: Document, times: int, new_entities: bool) -> Document:
 class Workload:
     """A model's default recipe, and training documents for it. Nothing is downloaded."""
 
-    def __init__(self, recipe: recipes.Recipe, documents: list[Document], source: str) -> None:
+    def __init__(self, recipe: Recipe, documents: list[Document], source: str) -> None:
         self.recipe, self.documents, self.source = recipe, documents, source
         self.schema = Schema.learn(documents)
 
     @classmethod
     def load(cls, model: str, corpus: str, parser: str | None) -> "Workload":
-        recipe = recipes.choose(model, "default", corpus, "lstm")
+        recipe = PARTS[model].recipes["default"].adapted("default", corpus)
         real = corpora._find(corpus, corpora.SPLITS[corpus]["train"]) is not None
         documents = corpora.load(corpus, "train") if real else generate(SHAPES[corpus], 512)
         source = f"the real {corpus} training set" if real else f"generated documents shaped like {corpus}'s"
@@ -135,8 +137,8 @@ class Workload:
         recipe = replace(self.recipe, lr=1e-6)
         tokenizer, table = load_vectors("random", recipe.vector_width, self.words)
         model = Model(recipe, self.schema, Vocabulary(tokenizer), torch.from_numpy(table))
-        trainer = Trainer(model.to(device), Scorer(), self.documents)
-        trainer.step(self.documents[:1], np.random.default_rng(0))  # allocates the optimiser's state
+        trainer = Trainer(RelationTask(Checkpoint(model.to(device)), self.documents, [], Scorer()), recipe, 10**6)
+        trainer.step(trainer.examples(self.documents[:1], np.random.default_rng(0)))  # allocates the optimiser's state
         trainer.optimiser.zero_grad()
         return trainer
 

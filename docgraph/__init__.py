@@ -1,28 +1,45 @@
 """Document-level relation extraction: DHG and GCGCN on hand-written kernels."""
 
+import importlib
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from docgraph.document import Document, Entity, Mention, Prediction, Relation
 from docgraph.errors import InputError
-from docgraph.formats.files import read_all
-from docgraph.formats.text import build_document
 
 if TYPE_CHECKING:
-    from docgraph.extractor import Extractor
+    from docgraph.evaluation import evaluate
+    from docgraph.experiment import train
+    from docgraph.extractor import load
+    from docgraph.formats.text import build_document
 
-__all__ = ["Document", "Entity", "InputError", "Mention", "Prediction", "Relation", "build_document", "load", "read"]
+__all__ = [
+    "Document",
+    "Entity",
+    "InputError",
+    "Mention",
+    "Prediction",
+    "Relation",
+    "build_document",
+    "evaluate",
+    "load",
+    "read",
+    "train",
+]
+_HOMES = {"build_document": "formats.text", "evaluate": "evaluation", "load": "extractor", "train": "experiment"}
 
 
-def load(checkpoint: str | Path, *, device: str | None = None, parser: str | None = None) -> "Extractor":
-    """Open a run's folder, or "cdr" for the model in the package. `parser` replaces the one that it names."""
-    from docgraph import (
-        extractor as inference,  # importing torch takes seconds, which `docgraph --help` should not wait for
-    )
-
-    return inference.load(checkpoint, device=device, parser=parser)
+def __getattr__(name: str) -> Any:
+    """Importing torch takes seconds, which `docgraph --help` should not wait for."""
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"docgraph.{_HOMES[name]}"), name)
+    if name in ("models", "nn", "ops"):
+        return importlib.import_module(f"docgraph.{name}")
+    raise AttributeError(f"module 'docgraph' has no attribute {name!r}")
 
 
 def read(*paths: str | Path) -> list[Document]:
     """The documents of files in any supported format."""
+    from docgraph.formats.files import read_all
+
     return read_all(paths)

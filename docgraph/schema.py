@@ -18,6 +18,15 @@ class Schema:
     pairs: tuple[tuple[str, str], ...]  # (head type, tail type); one order only if undirected
     undirected: bool = False
 
+    def __post_init__(self) -> None:
+        names = [*self.entity_types, *self.relations]
+        if not (all(isinstance(name, str) for name in names) and isinstance(self.undirected, bool)):
+            raise ValueError("the schema's types must be strings, and `undirected` true or false")
+        if len(self.type_number) + len(self.relation_number) < len(names):
+            raise ValueError("the schema has a type twice")
+        if not self.pairs or not all(len(pair) == 2 and all(map(self.knows, pair)) for pair in self.pairs):
+            raise ValueError("the schema's pairs must each be two of its entity types")
+
     @classmethod
     def learn(cls, documents: Sequence[Document], undirected: bool = False) -> "Schema":
         types = _spellings(entity.type for document in documents for entity in document.entities)
@@ -59,12 +68,6 @@ class Schema:
         """The document without the entities whose type is unknown."""
         known = tuple(entity for entity in document.entities if self.knows(entity.type))
         return document if len(known) == len(document.entities) else replace(document, entities=known)
-
-    def check_fit(self, documents: Sequence[Document], name: str) -> None:
-        """Refuse documents on which any model would score zero."""
-        if not any(map(self.candidates, documents)):
-            types = ", ".join(self.entity_types)
-            raise InputError(f"{name} has no candidate pair: give documents with the training data's types ({types})")
 
     def candidates(self, document: Document) -> int:
         """How many entity pairs of the document a model scores."""

@@ -65,7 +65,7 @@ def encode(model, document):
 
 def classify(model, document, entities):
     """DHG eq. 8-9 and GCGCN eq. 11-13, before the sigmoid."""
-    weights = model.members[0].classifier
+    weights = model.members[0].head.classifier
     tensor = torch.cat([torch.cat([weights.ee, weights.ed], 2), torch.cat([weights.de, weights.dd], 2)])
     scores = []
     for i, j in candidates(document, model.schema):

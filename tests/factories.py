@@ -5,15 +5,23 @@ import random
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
+import numpy as np
 import torch
 
 from docgraph.document import Document, Entity, Mention, Relation
+from docgraph.experiment import _base
 from docgraph.formats.text import by_first_mention
-from docgraph.graphs.layout import Layout
+from docgraph.models import DHG, GCGCN
+from docgraph.models.batch import Layout
 from docgraph.models.model import Model
-from docgraph.recipes import Recipe
 from docgraph.schema import Schema
+from docgraph.training.checkpoint import Checkpoint
+from docgraph.training.scores import Scorer
+from docgraph.training.step import Trainer
+from docgraph.training.task import RelationTask
 
+SETTINGS = {"dhg": type(DHG.recipes["default"]), "gcgcn": type(GCGCN.recipes["default"])}
+ABLATIONS = {name: settings.ABLATIONS for name, settings in SETTINGS.items()}
 SCHEMA = Schema(("Drug", "Illness"), ("causes", "treats"), (("Drug", "Drug"), ("Drug", "Illness"), ("Illness", "Drug")))
 
 
@@ -83,18 +91,28 @@ DEGENERATE = {
 
 def recipe(name, **settings):
     tiny = {"vectors": "random", "vector_width": 6, "width": 8, "dropout": 0.0, "masking": 0.0}
-    return Recipe(name, **tiny | settings)
+    return SETTINGS[name](**tiny | {"precision": "float32"} | settings)
 
 
 def model(name, documents=(TANGLED, SHORT), schema=SCHEMA, **settings):
     """An untrained model, with its own weights shaken so that no bias is zero and no scale is one."""
     torch.manual_seed(0)
-    made = Model.create(recipe(name, **settings), schema, documents)
+    chosen = recipe(name, **settings)
+    made = Model(chosen, schema, *_base(chosen, schema, documents))
     with torch.no_grad():
         for key, parameter in made.named_parameters():
             if parameter.requires_grad and ".transformer." not in key:
                 parameter += 0.15 * torch.randn_like(parameter)
     return made.eval()
+
+
+def trainer(model, documents=(TANGLED,)):
+    task = RelationTask(Checkpoint(model), documents, [], Scorer())
+    return Trainer(task, model.recipe, model.recipe.epochs * -(-len(documents) // model.recipe.batch_size))
+
+
+def examples(trainer, documents):
+    return trainer.examples(documents, np.random.default_rng(0))
 
 
 def logits(model, documents):
@@ -140,5 +158,5 @@ def toy_command(folder, train=6):
     """The arguments, less --out, that train a tiny model on toy files written into `folder`."""
     files = ["--train", write_docred(folder / "train.json", toy_corpus(train))]
     files += ["--dev", write_docred(folder / "dev.json", toy_corpus(4, seed=1))]
-    settings = ["--set", "width=4", "vector_width=4", "lr=0.02", "--epochs", "2"]
+    settings = ["--set", "width=4", "vector_width=4", "lr=0.02", "precision=float32", "--epochs", "2"]
     return ["train", *files, "--vectors", "random", "--parser", "none", "--device", "cpu", *settings]

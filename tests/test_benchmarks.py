@@ -10,7 +10,7 @@ from torch_geometric.nn import RGCNConv
 from benchmarks import aggregation, convolution, measure, steps
 from benchmarks.measure import OURS, Figures
 from benchmarks.workloads import SHAPES, Workload, generate, lengthened, with_tree
-from docgraph.recipes import Recipe
+from docgraph.models import Recipe
 
 CPU = torch.device("cpu")
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Ss]parse")

@@ -1,11 +1,11 @@
 import json
 import shutil
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
 import torch
-from factories import TANGLED, logits, model
+from factories import SCHEMA, TANGLED, logits, model
 
 import docgraph
 from docgraph.errors import InputError
@@ -33,7 +33,7 @@ def test_a_checkpoint_holds_all_that_prediction_needs(name, tmp_path):
     made = model(
         name, vectors=str(vectors), members=2, context_head=True, without=("lstm" if name == "dhg" else "gate",)
     )
-    saved = Checkpoint(made, 0.3, 7, "cdr", {"dev": ["dev.json"]}, [1, 2])
+    saved = Checkpoint(made, 0.3, ["causes"], 7, True, "cdr", {"dev": ["dev.json"]}, {"ab", "cd"}, {1, 2})
     checkpoint.save(saved, tmp_path)
     vectors.unlink()
     state = torch.get_rng_state()
@@ -71,10 +71,15 @@ def test_a_damaged_file_gives_one_line(folder, pattern, damage):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": 2}, "format 2, .* upgrade docgraph"),
+        ({"format": 3}, "format 3, .* upgrade docgraph"),
         ({"recipe": {"model": "gcgcn", "without": []}}, "is damaged"),
         ({"schema": None}, "is damaged"),
-        ({"threshold": "0.4"}, "threshold"),
+        ({"schema": asdict(SCHEMA) | {"pairs": [["Drug", "Gene"]]}}, "is damaged .*pairs"),
+        ({"schema": asdict(SCHEMA) | {"pairs": []}}, "is damaged .*pairs"),
+        ({"schema": asdict(SCHEMA) | {"relations": ["causes", 7]}}, "is damaged .*strings"),
+        ({"schema": asdict(SCHEMA) | {"relations": ["causes", "Causes"]}}, "is damaged .*twice"),
+        ({"schema": asdict(SCHEMA) | {"relations": ["causes"]}}, "is damaged"),
+        *(({"threshold": value}, "threshold .* from 0 to 1") for value in ("0.4", 50, -1, float("nan"), True, None)),
     ],
 )
 def test_a_config_that_does_not_fit_gives_one_line(folder, changes, message):
@@ -100,5 +105,7 @@ def test_a_run_of_several_seeds_points_to_one(folder, tmp_path_factory):
 def test_a_checkpoint_of_format_1_still_gives_its_scores(name):
     folder = DATA / f"format-1-{name}"
     [document] = docgraph.read(DATA / "format-1.jsonl")
-    found = {f"{p.head.id} {p.tail.id}": p.score for p in docgraph.load(folder).predict(document, 0.0)}
+    found = {
+        f"{p.head.id} {p.tail.id}": p.score for p in docgraph.load(folder, precision="float32").predict(document, 0.0)
+    }
     assert found == pytest.approx(json.loads((folder / "scores.json").read_text()), abs=1e-5)

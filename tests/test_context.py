@@ -52,10 +52,10 @@ def plain_loops(head, document, schema, words, mentions, entities):
 @torch.no_grad()
 def test_the_head_adds_what_plain_loops_give(name):
     made, documents = model(name, context_head=True).double(), [SHORT, TANGLED, DEGENERATE["one word"]]
-    head, inputs = made.members[0].context, []
+    head, inputs = made.members[0].head.context, []
     head.register_forward_pre_hook(lambda _, arguments: inputs.extend(map(iter, arguments[:3])))
     with_head = logits(made, documents)
-    made.members[0].context = None
+    made.members[0].head.context = None
 
     words, mentions, entities = inputs
     expected = [

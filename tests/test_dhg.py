@@ -3,11 +3,9 @@ from itertools import pairwise
 import pytest
 import torch
 from equations import classify, encode, mean, sentence_of
-from factories import CROWDED, SHORT, TANGLED, logits, model
+from factories import ABLATIONS, CROWDED, SHORT, TANGLED, logits, model
 
-from docgraph.graphs.dhg import Links, RelationalGraph
-from docgraph.models.dhg import WRGCNConv
-from docgraph.recipes import ABLATIONS
+from docgraph.nn import Links, RelationalGraph, WRGCNConv
 
 
 def edge_rules(document):
@@ -56,7 +54,7 @@ def propagate(layers, h, types, weighted):
 
 
 def paper(model, document):
-    network, recipe, rules = model.members[0], model.recipe, edge_rules(document)
+    network, recipe, rules = model.members[0].network, model.recipe, edge_rules(document)
     absent = {*recipe.without, *["wwd"] * (recipe.parser == "none")}
     single, weighted = "dual-tier" in absent, "weights" not in absent
     lower_types = [name for name in ("wwa", "wwd", "wsf", "ssa", "ssc") if name not in absent]

@@ -7,14 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
-from factories import DEGENERATE, SHORT, TANGLED, model, toy_command
+from factories import DEGENERATE, SHORT, TANGLED, examples, model, toy_command, toy_corpus, write_docred
+from factories import trainer as training
 
 from docgraph.cli import main
-from docgraph.training.scores import Scorer
-from docgraph.training.trainer import Trainer
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the loopback interface is named as on Linux")
 BATCHES = [[TANGLED, SHORT, SHORT], [SHORT], [TANGLED, DEGENERATE["no two in a sentence"]]]
@@ -24,9 +22,9 @@ def gradients():
     """For each model, of a batch that splits unevenly, one with a process left out, and one with an empty graph."""
     found = []
     for name, accumulate in ("dhg", 1), ("gcgcn", 2):
-        trainer = Trainer(model(name, context_head=True, accumulate=accumulate), Scorer(), [])
+        trainer = training(model(name, context_head=True, accumulate=accumulate), [])
         for batch in BATCHES:
-            trainer.backward(trainer.examples(batch, np.random.default_rng(0)))
+            trainer.backward(examples(trainer, batch))
             found.append([weight.grad.clone() for weight in trainer.weights])
     return found
 
@@ -56,10 +54,10 @@ def test_each_process_gets_the_gradients_of_the_whole_batch(tmp_path):
 def test_a_whole_protocol_finishes_when_the_last_batch_has_one_document(tmp_path):
     command, out = toy_command(tmp_path, train=5), tmp_path / "run"
     printed = torchrun("train.py", *command[1:], "--out", out, "--refit", "--seed", "1", "2")
-    assert printed.count("(the median)") == 1
+    assert printed.count("(the median on dev)") == 1
     assert json.loads((out / "run.json").read_text())["processes"] == 2
-    assert [main(["eval", str(out / seed), "--data", command[2]]) for seed in ("seed-1", "seed-2")] == [0, 0]
-    assert not list(out.rglob("state.safetensors"))
+    assert main(["eval", str(out), "--data", write_docred(tmp_path / "test.json", toy_corpus(3, seed=2))]) == 0
+    assert {path.parent.name for path in out.rglob("state.safetensors")} == {"selection"}
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import pytest
 import docgraph
 from docgraph.cli import main
 from docgraph.formats.text import MAX_CHARACTERS
-from docgraph.graphs.limits import LIMITS
+from docgraph.limits import LIMITS
 from docgraph.training.checkpoint import READY
 
 ROOT = Path(__file__).parents[1]

@@ -5,15 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from factories import EMPTY, SCHEMA, SHORT, TANGLED, document, logits, model, toy_command
+from factories import EMPTY, SCHEMA, SHORT, TANGLED, document, examples, logits, model, toy_command
+from factories import trainer as training
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 from docgraph.cli import main
 from docgraph.errors import InputError
-from docgraph.graphs.layout import Layout
+from docgraph.models.batch import Layout
 from docgraph.training import checkpoint
-from docgraph.training.scores import Scorer
-from docgraph.training.trainer import Trainer
 
 transformers = pytest.importorskip("transformers")
 WINDOW = 16
@@ -52,7 +51,7 @@ def folder(request, tmp_path_factory):
 
 
 def encode(made, documents):
-    return made.encoders[0](made.batch(Layout(documents, SCHEMA)).words)
+    return made.members[0].encoder(made.batch(Layout(documents, SCHEMA)).words)
 
 
 @torch.no_grad()
@@ -61,14 +60,14 @@ def test_a_short_document_is_read_as_the_hubs_own_tokenizer_and_model_read_it(fo
     inputs = transformers.AutoTokenizer.from_pretrained(folder)(" " + text, return_tensors="pt")
     states = transformers.AutoModel.from_pretrained(folder)(**inputs).last_hidden_state[0]
     words = [states[[word == n for word in inputs.word_ids()]].mean(0) for n in range(3)]
-    torch.testing.assert_close(encode(made, [document(text)]), made.encoders[0].project(torch.stack(words)))
+    torch.testing.assert_close(encode(made, [document(text)]), made.members[0].encoder.project(torch.stack(words)))
 
 
 @pytest.mark.parametrize("length", [WINDOW - 2, WINDOW - 1, 21, 22, 150])
 @torch.no_grad()
 def test_windows_cover_a_long_document_and_each_word_is_read_in_its_most_central_one(folder, length):
     made, rng = model("dhg", encoder=folder), np.random.default_rng(0)
-    encoder, vocabulary, room = made.encoders[0], made.vocabulary, WINDOW - 2
+    encoder, vocabulary, room = made.members[0].encoder, made.vocabulary, WINDOW - 2
     long = document(" ".join(rng.choice(["mirex", "gout", "rash"], length)))
     pieces = [piece for token in long.tokens for piece in vocabulary.pieces(token)]
     assert len(pieces) == length
@@ -104,22 +103,23 @@ def test_scores_do_not_depend_on_the_batch_and_every_weight_gets_a_gradient(fold
 def test_frozen_layers_stay_and_the_rest_move_at_their_own_rates_after_the_warm_up(folder):
     made = model("dhg", encoder=folder, frozen_layers=1, lr=0.1, encoder_lr=0.004, epochs=8, warmup=0.5)
     before = copy.deepcopy(made.state_dict())
-    Trainer(made, Scorer(), [TANGLED]).step([TANGLED], np.random.default_rng(0))
+    trainer = training(made)
+    trainer.step(examples(trainer, [TANGLED]))
 
     def moved(part):  # Adam's first step moves a weight by its learning rate: here a quarter of the peak
         return max((value - before[key]).abs().max().item() for key, value in made.state_dict().items() if part in key)
 
     assert moved(".embeddings.") == moved(".layer.0.") == 0
     assert (moved(".layer.1."), moved(".project."), moved(".classifier.")) == pytest.approx((0.001, 0.025, 0.025), 1e-3)
-    assert [layer.training for layer in made.encoders[0].transformer.encoder.layer] == [False, True]
+    assert [layer.training for layer in made.members[0].encoder.transformer.encoder.layer] == [False, True]
 
 
 def test_accumulation_gives_the_whole_batchs_gradients(folder):
     gradients = []
     for accumulate in (1, 2):
         made = model("gcgcn", encoder=folder, accumulate=accumulate)
-        trainer = Trainer(made, Scorer(), [TANGLED])
-        trainer.backward(trainer.examples([SHORT, TANGLED, SHORT], np.random.default_rng(0)))
+        trainer = training(made)
+        trainer.backward(examples(trainer, [SHORT, TANGLED, SHORT]))
         gradients.append([weight.grad for weight in trainer.weights])
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
 
@@ -141,13 +141,14 @@ def test_the_command_trains_in_mixed_precision_and_goes_on_from_the_checkpoint_a
     assert main([*command, "--encoder", encoder, "--set", "bfloat16=true", "--out", str(tmp_path / "first")]) == 0
     shutil.rmtree(encoder)
     assert main([*command, "--init", str(tmp_path / "first"), "--out", str(tmp_path / "second")]) == 0
-    assert checkpoint.load(tmp_path / "second").model.recipe.encoder == encoder
+    assert checkpoint.load(tmp_path / "second").model.recipe.encoder.startswith("encoder@")
 
 
 @pytest.mark.parametrize("wanted", [True, False])
 def test_a_pretrained_encoder_has_its_dropout_from_the_first_step_unless_that_is_off(folder, wanted):
     made = model("dhg", encoder=folder, encoder_dropout=wanted).train()
-    made.encoders[0].transformer.eval()  # as it is loaded
-    Trainer(made, Scorer(), [TANGLED]).step([TANGLED], np.random.default_rng(0))
-    assert {module.training for module in made.encoders[0].transformer.modules()} == {wanted}
-    assert made.encoders[0].dropout.training
+    made.members[0].encoder.transformer.eval()  # as it is loaded
+    trainer = training(made)
+    trainer.step(examples(trainer, [TANGLED]))
+    assert {module.training for module in made.members[0].encoder.transformer.modules()} == {wanted}
+    assert made.members[0].encoder.dropout.training

@@ -4,9 +4,7 @@ from itertools import pairwise, permutations
 import pytest
 import torch
 from equations import bucket, classify, encode, mean, softmax, total
-from factories import CROWDED, SHORT, TANGLED, logits, model
-
-from docgraph.recipes import ABLATIONS
+from factories import ABLATIONS, CROWDED, SHORT, TANGLED, logits, model
 
 PRONOUNS = {"he", "she", "it", "they", "his", "her", "its", "their", "him", "them", "this", "these"}
 SUBLAYERS = HEADS = 4
@@ -88,7 +86,7 @@ def adjacency(kind, block, head, nodes, graph, edges):
 
 
 def paper(model, document):
-    network, without = model.members[0], model.recipe.without
+    network, without = model.members[0].network, model.recipe.without
     words = encode(model, document)  # eq. 1
     stages = [[mean(mean(words[m.start : m.end]) for m in entity.mentions) for entity in document.entities]]
     graph = entity_graph(document, "extend" not in without)

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from factories import EMPTY, SCHEMA, SHORT, TANGLED, document
 
+from docgraph import limits
 from docgraph.errors import InputError
-from docgraph.graphs import limits
-from docgraph.graphs.indexing import bucket
-from docgraph.graphs.layout import Layout
+from docgraph.models.batch import Layout, bucket
 from docgraph.schema import Schema
 
 
@@ -65,10 +64,10 @@ def sized(sentences, length, mentions, entities):
 )
 def test_a_document_past_a_limit_is_refused_by_name(size, message):
     with pytest.raises(InputError, match=f"document 4 has {message}.*split it"):
-        limits.load(sized(*size))
+        limits.check(sized(*size))
 
 
 def test_a_full_text_paper_is_within_the_limits():
-    assert limits.load(sized(1_000, 30, 5, 1_000)) == 1  # its entities
-    assert limits.load(sized(1_000, 30, 5, 10)) == 0.6  # its tokens
-    assert limits.load(EMPTY) == 0
+    assert limits.share(sized(1_000, 30, 5, 1_000)) == 1  # its entities
+    assert limits.share(sized(1_000, 30, 5, 10)) == 0.6  # its tokens
+    assert limits.share(EMPTY) == 0

@@ -9,11 +9,13 @@ from factories import CROWDED, DEGENERATE, EMPTY, SCHEMA, SHORT, TANGLED, docume
 from docgraph import extractor as inference
 from docgraph.errors import InputError
 from docgraph.extractor import Extractor, parser_spec
+from docgraph.training import predict
+from docgraph.training.checkpoint import Checkpoint
 
 
 @pytest.fixture(params=["dhg", "gcgcn"])
 def extractor(request):
-    return Extractor(model(request.param, parser="none"), threshold=0.0)
+    return Extractor(Checkpoint(model(request.param, parser="none"), 0.0))
 
 
 def scores(predictions):
@@ -30,7 +32,7 @@ def test_predictions_are_the_members_mean_probabilities_best_first():
         for (head, tail), row in zip(candidates(TANGLED, SCHEMA), means, strict=True)
         for relation, score in zip(SCHEMA.relations, row, strict=True)
     }
-    found = Extractor(made, 0.0).predict(TANGLED)
+    found = Extractor(Checkpoint(made, 0.0)).predict(TANGLED)
     assert scores(found) == pytest.approx(expected, abs=1e-6)
     assert [p.score for p in found] == sorted((p.score for p in found), reverse=True)
 
@@ -57,7 +59,7 @@ def test_a_stream_keeps_its_order_across_windows_and_batches(extractor, monkeypa
     documents = [CROWDED, EMPTY, SHORT, *DEGENERATE.values(), TANGLED, SHORT, EMPTY]
     alone = [scores(extractor.predict(one)) for one in documents]
     monkeypatch.setattr(inference, "WINDOW_TOKENS", 200)
-    monkeypatch.setattr(inference, "BATCH_TOKENS", 30)
+    monkeypatch.setattr(predict, "BATCH_TOKENS", 30)
     streamed = list(extractor.stream(iter(documents)))
     assert [one for one, _ in streamed] == documents
     assert [scores(found) for _, found in streamed] == [pytest.approx(found, abs=1e-5) for found in alone]
@@ -78,9 +80,9 @@ def test_a_document_past_a_limit_is_refused_before_any_parsing_or_scoring(extrac
 
 
 def test_a_model_keeps_its_need_for_a_parser():
-    parsing = model("dhg", parser="spacy:old")
+    parsing = model("dhg", parser="spacy:old").recipe
     assert (parser_spec(parsing), parser_spec(parsing, "spacy:new")) == ("spacy:old", "spacy:new")
-    assert parser_spec(model("gcgcn"), "spacy:new") == "none"
+    assert parser_spec(model("gcgcn").recipe, "spacy:new") == "none"
     with pytest.raises(InputError, match="trained on parses by spacy:old"):
         parser_spec(parsing, "none")
 
@@ -88,5 +90,5 @@ def test_a_model_keeps_its_need_for_a_parser():
 def test_dropout_never_reaches_a_prediction():
     made = model("dhg", parser="none", dropout=0.5).train()
     state = torch.get_rng_state()
-    assert Extractor(made, 0.0).predict(SHORT) == Extractor(made.train(), 0.0).predict(SHORT)
+    assert Extractor(Checkpoint(made, 0.0)).predict(SHORT) == Extractor(Checkpoint(made.train(), 0.0)).predict(SHORT)
     assert torch.equal(torch.get_rng_state(), state)

@@ -4,8 +4,9 @@ import random
 import pytest
 from pytest import approx
 
+from docgraph.cli.tables import table
 from docgraph.document import Document, Entity, Mention, Prediction, Relation
-from docgraph.training.scores import Scorer, table
+from docgraph.training.scores import Scorer
 
 
 def document(sentences, *relations):

@@ -6,13 +6,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from factories import CROWDED, DEGENERATE, EMPTY, SCHEMA, SHORT, TANGLED, logits, model
+from factories import ABLATIONS, CROWDED, DEGENERATE, EMPTY, SCHEMA, SHORT, TANGLED, logits, model
 
 import docgraph
-from docgraph.graphs.layout import Layout
-from docgraph.models.dropout import Dropout
+from docgraph.models.batch import Layout
+from docgraph.nn import Dropout
 from docgraph.ops import backend
-from docgraph.recipes import ABLATIONS
 from docgraph.schema import Schema
 
 SAMPLE = Path(docgraph.__file__).parent / "data" / "sample" / "test.pubtator"
@@ -37,7 +36,7 @@ def assert_close(ours, expected):
 @pytest.mark.parametrize(("name", "settings"), VARIANTS, ids=str)
 def test_every_parameter_learns(name, settings):
     made = model(name, width=32, **settings).double()
-    made(made.batch(Layout([TANGLED, SHORT], SCHEMA))).sin().sum().backward()
+    torch.stack(made(made.batch(Layout([TANGLED, SHORT], SCHEMA)))).sin().sum().backward()
     idle = [key for key, p in made.named_parameters() if p.requires_grad and (p.grad is None or p.grad.norm() < 1e-10)]
     assert idle == []
 

@@ -2,52 +2,59 @@ from dataclasses import replace
 
 import pytest
 
+from docgraph.cli.train import _setting
 from docgraph.corpora.named import NAMES
 from docgraph.errors import InputError
-from docgraph.recipes import RECIPES, Recipe, choose, setting
+from docgraph.models import DHG, GCGCN
 
 
 def test_the_default_recipes_have_the_papers_architectures():
-    for model in RECIPES:
-        vectors = {"vector_width": 200}  # of the subword table, which stands in for both papers' word vectors
-        assert RECIPES[model]["default"].architecture() == RECIPES[model]["paper"].architecture() | vectors
-        assert not RECIPES[model]["default"].context_head
+    departures = {DHG: {}, GCGCN: {"vector_width": 200, "without": ()}}
+    for model, changes in departures.items():
+        assert model.recipes["default"].architecture() == model.recipes["paper"].architecture() | changes
+        assert not model.recipes["default"].context_head
 
 
 def test_the_paper_recipes_have_the_published_settings():
-    dhg, gda, gcgcn = (choose(m, "paper", c, "lstm") for m, c in [("dhg", "cdr"), ("dhg", "gda"), ("gcgcn", "docred")])
+    dhg, gda = (DHG.recipes["paper"].adapted("paper", corpus) for corpus in ("cdr", "gda"))
+    gcgcn = replace(GCGCN.recipes["paper"], encoder="bert").adapted("paper", "docred")
     assert (dhg.width, dhg.structure_layers, dhg.reasoning_layers, dhg.lr) == (256, 2, 2, 3e-4)
     assert (gda.vectors, gda.lr) == ("random", 1e-4)
-    assert (gcgcn.width, gcgcn.lr, gcgcn.weight_decay) == (128, 5e-6, 1e-4)
+    assert (gcgcn.width, gcgcn.lr, gcgcn.encoder_lr, gcgcn.weight_decay) == (128, 5e-6, 5e-6, 1e-4)
+    assert gcgcn.changed({"without": ["Gate"]}).without == ("augmentation", "gate")
 
 
-def test_every_recipe_fits_every_corpus_and_the_sample_needs_no_download():
-    for model, names in RECIPES.items():
-        for name in names:
-            assert {choose(model, name, corpus, "lstm").model for corpus in (*NAMES, None)} == {model}
-            sample = choose(model, name, "sample", "lstm")
-            assert (sample.vectors, sample.reads_parses) == ("random", False)
+@pytest.mark.parametrize("model", [DHG, GCGCN])
+def test_every_recipe_fits_every_corpus_and_the_sample_needs_no_download(model):
+    for name, recipe in model.recipes.items():
+        assert {recipe.adapted(name, corpus).model for corpus in (*NAMES, None)} == {model.__name__.lower()}
+        sample = recipe.adapted(name, "sample")
+        assert (sample.vectors, sample.reads_parses) == ("random", False)
 
 
-@pytest.mark.parametrize(
-    "change", [{"model": "gcgcn"}, {"parser": "none"}, {"without": ("wwd",)}, {"structure_layers": 0}]
-)
+@pytest.mark.parametrize("change", [{"parser": "none"}, {"without": ("wwd",)}, {"structure_layers": 0}])
 def test_only_dependency_edges_need_a_parser(change):
-    assert Recipe("dhg").reads_parses
-    assert not replace(Recipe("dhg"), **change).reads_parses
+    assert DHG.recipes["default"].reads_parses
+    assert not replace(DHG.recipes["default"], **change).reads_parses
+    assert not replace(GCGCN.recipes["default"], parser="stanza").reads_parses
+
+
+def changed(text):
+    return GCGCN.recipes["default"].changed(dict([_setting(text)]))
 
 
 @pytest.mark.parametrize(
-    ("text", "expected"),
+    ("text", "name", "value"),
     [
-        ("lr=1e-3", ("lr", 0.001)),
-        ("Batch-Size=2", ("batch_size", 2)),
-        ("decay=False", ("decay", False)),
-        ("parser=spacy:a=b", ("parser", "spacy:a=b")),
+        ("lr=1e-3", "lr", 0.001),
+        ("clip=2.5", "clip", 2.5),
+        ("Batch-Size=2", "batch_size", 2),
+        ("decay=False", "decay", False),
+        ("parser=spacy:a=b", "parser", "spacy:a=b"),
     ],
 )
-def test_a_setting_takes_its_fields_type(text, expected):
-    assert setting(text) == expected
+def test_a_setting_takes_its_fields_type(text, name, value):
+    assert getattr(changed(text), name) == value
 
 
 @pytest.mark.parametrize(
@@ -67,4 +74,4 @@ def test_a_setting_takes_its_fields_type(text, expected):
 )
 def test_a_wrong_setting_is_explained(text, message):
     with pytest.raises(InputError, match=message):
-        Recipe("gcgcn", **dict([setting(text)]))
+        changed(text)

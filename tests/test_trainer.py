@@ -7,12 +7,13 @@ import pytest
 import torch
 from equations import candidates
 from factories import SCHEMA, SHORT, TANGLED, logits, model, toy_corpus
+from factories import trainer as training
 
 from docgraph.document import Relation
-from docgraph.graphs.layout import Layout
-from docgraph.training.examples import labels, noisy_tokens, rare_words, shuffled_batches
+from docgraph.models.batch import Layout
+from docgraph.training.loop import shuffled_batches
 from docgraph.training.scores import Scorer
-from docgraph.training.trainer import Trainer
+from docgraph.training.task import labels, noisy_tokens, rare_words
 
 
 @pytest.fixture
@@ -30,7 +31,7 @@ def test_the_loss_is_the_binary_cross_entropy_per_document(rng):
     gradients = torch.autograd.grad(expected, list(made.parameters()))
     for accumulate in (1, 2, 5):
         made.recipe = replace(made.recipe, accumulate=accumulate)
-        trainer = Trainer(made, Scorer(), 2 * [SHORT, TANGLED])  # so that no word is rare
+        trainer = training(made, 2 * [SHORT, TANGLED])  # so that no word is rare
         torch.testing.assert_close(trainer.backward(trainer.examples([SHORT, TANGLED], rng)), expected)
         torch.testing.assert_close([p.grad for p in made.parameters()], list(gradients), rtol=1e-4, atol=1e-4)
 
@@ -71,28 +72,27 @@ def test_an_epoch_has_each_document_once_in_batches_of_like_length(rng):
 
 
 def test_the_learning_rate_rises_and_then_falls(rng):
-    trainer = Trainer(model("dhg", lr=0.01, epochs=10, warmup=0.2, decay=True), Scorer(), [SHORT])
+    trainer = training(model("dhg", lr=0.01, epochs=10, warmup=0.2, decay=True), [SHORT])
     rates = []
     for _ in range(10):
-        trainer.step([SHORT], rng)
         rates.append(trainer.optimiser.param_groups[0]["lr"] / 0.01)
+        trainer.step(trainer.examples([SHORT], rng))
     assert rates == pytest.approx([1 / 2, 1, 1, 7 / 8, 6 / 8, 5 / 8, 4 / 8, 3 / 8, 2 / 8, 1 / 8])
 
 
 def test_gradients_are_clipped(rng):
-    trainer = Trainer(model("gcgcn", clip=0.01), Scorer(), [TANGLED])
-    trainer.step([TANGLED], rng)
+    trainer = training(model("gcgcn", clip=0.01), [TANGLED])
+    trainer.step(trainer.examples([TANGLED], rng))
     assert torch.cat([weight.grad.flatten() for weight in trainer.weights]).norm().item() == pytest.approx(0.01, 1e-3)
 
 
 def test_the_moving_average_is_scored_and_training_goes_on_from_the_latest_weights(rng):
     made = model("dhg", lr=0.1, average=0.2)
-    trainer, bias = Trainer(made, Scorer(), [SHORT]), made.members[0].classifier.bias
+    trainer, bias = training(made, [SHORT]), made.members[0].head.classifier.bias
     average = bias.detach().clone()
     for decay in (1 / 10, 2 / 11, 0.2, 0.2):
-        trainer.step([SHORT], rng)
+        trainer.step(trainer.examples([SHORT], rng))
         latest = bias.detach().clone()
         average = decay * average + (1 - decay) * latest
-    with trainer.averaged():
-        torch.testing.assert_close(bias.detach(), average)
+    torch.testing.assert_close(trainer.averaged.members[0].head.classifier.bias.detach(), average)
     assert torch.equal(bias, latest)

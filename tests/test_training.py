@@ -13,11 +13,12 @@ from pathlib import Path
 import pytest
 import torch
 from factories import toy_command, toy_corpus, write_docred
+from safetensors.torch import load_file, save
 
 from docgraph.cli import main
 from docgraph.corpora import named as corpora
 from docgraph.training import checkpoint
-from docgraph.training.trainer import Trainer
+from docgraph.training.step import Trainer
 
 
 @pytest.fixture
@@ -30,13 +31,13 @@ def command(tmp_path, monkeypatch):
 @pytest.fixture
 def steps(monkeypatch):
     """The ids of the documents of each step that is taken."""
-    taken, step = [], Trainer.step
+    taken, step = [], Trainer.examples
 
     def recording(self, documents, rng):
         taken.append([document.id for document in documents])
         return step(self, documents, rng)
 
-    monkeypatch.setattr(Trainer, "step", recording)
+    monkeypatch.setattr(Trainer, "examples", recording)
     return taken
 
 
@@ -47,7 +48,8 @@ def log(folder, name="log.jsonl"):
 def contents(folder):
     """Every file of a run, but for the logs' times."""
     paths = [path.relative_to(folder) for path in Path(folder).rglob("*") if path.is_file()]
-    return {path: log(folder, path) if path.name == "log.jsonl" else (folder / path).read_bytes() for path in paths}
+    read = {"log.jsonl": lambda path: log(path.parent), "state.safetensors": lambda path: save(load_file(path))}
+    return {path: read.get(path.name, Path.read_bytes)(folder / path) for path in paths}
 
 
 def scores(capsys, *arguments):
@@ -162,10 +164,10 @@ def test_resuming_a_finished_run_changes_nothing(command, steps):
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpoint(command, monkeypatch, capsys):
     step = Trainer.step
 
-    def diverging(self, documents, rng):
+    def diverging(self, examples):
         if self.steps == 2:
             self.weights[-1].data.fill_(torch.nan)
-        return step(self, documents, rng)
+        return step(self, examples)
 
     monkeypatch.setattr(Trainer, "step", diverging)
     assert main([*command, "--out", "run"]) == 1
@@ -180,13 +182,14 @@ def test_a_refit_learns_from_dev_for_the_chosen_epochs_and_refuses_to_score_it(c
     assert [len(set(step)) for step in steps] == [6, 6] + [10] * chosen.epoch
     assert scores(capsys, "run/selection") == json.loads(Path("run/selection/dev.json").read_text())
     renamed = write_docred(Path("renamed.json"), [replace(toy_corpus(1, seed=1)[0], id="new")])
-    for arguments in ["eval", "run"], ["eval", "run", "--data", renamed], [*command, "--init", "run", "--out", "next"]:
+    assert scores(capsys, "run") == scores(capsys, "run/selection")
+    for arguments in ["eval", "run", "--data", renamed], [*command, "--init", "run", "--out", "next"]:
         assert main(arguments) == 1
         assert "not held out" in capsys.readouterr().err
     assert "f1" in scores(capsys, "run", "--data", write_docred(Path("test.json"), toy_corpus(3, seed=2)))
 
 
-def test_several_seeds_report_the_spread_and_the_test_score_of_the_median(command, capsys):
+def test_several_seeds_report_the_spread_on_dev_and_on_test(command, capsys):
     command = ["train", "--data", "sample", "--epochs", "1", "--out", "run", "--seed", "1", "2", "3"]
     assert main(command) == 0
     for seed, f1 in (1, 90), (2, 40), (3, 50):  # on so small a dev set, real seeds often tie
@@ -195,8 +198,8 @@ def test_several_seeds_report_the_spread_and_the_test_score_of_the_median(comman
     capsys.readouterr()
     assert main([*command, "--resume"]) == 0
     printed = capsys.readouterr().out
-    assert "seed-3: dev F1 50.00 (the median)\nmean 60.00, deviation 26.46, from 40.00 to 90.00" in printed
-    assert main(["eval", "run/seed-3"]) == 0
+    assert "seed-3: F1 50.00 (the median on dev)\nmean 60.00, deviation 26.46, from 40.00 to 90.00" in printed
+    assert main(["eval", "run"]) == 0
     assert printed.endswith(capsys.readouterr().out)
 
 
@@ -209,7 +212,16 @@ def test_init_starts_from_a_checkpoints_architecture_and_weights(command):
 
 
 def test_a_curriculum_goes_from_the_noisiest_labels_to_the_cleanest(command, tmp_path, steps):
-    teaching = [*toy_command(tmp_path, 40), "--dev", "train.json", "--epochs", "10", "--set", "width=16", "dropout=0"]
+    teaching = [
+        *toy_command(tmp_path, 40),
+        "--dev",
+        write_docred(Path("wide.json"), toy_corpus(40, seed=1)),
+        "--epochs",
+        "10",
+        "--set",
+        "width=16",
+        "dropout=0",
+    ]
     assert main([*teaching, "--out", "teacher"]) == 0
     assert max(line["dev_f1"] for line in log("teacher")) == 100
     other = {"causes": "treats", "treats": "causes"}

@@ -1,5 +1,6 @@
 """Document-level relation extraction with DHG and GCGCN."""
 
+import errno
 import os
 import sys
 from argparse import ArgumentParser
@@ -26,8 +27,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
         return 141
-    except (InputError, OSError) as error:
+    except InputError as error:
         print(f"docgraph: {error}", file=sys.stderr)
+        return 1
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        cure = ("; make room" + ", and continue with --resume" * (args.command == "train")) * full
+        place = error.filename or ("standard output" if full else None)
+        print(f"docgraph: {place}: {error.strerror}{cure}" if place else f"docgraph: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("docgraph: interrupted" + "; continue with --resume" * (args.command == "train"), file=sys.stderr)

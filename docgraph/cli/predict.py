@@ -76,7 +76,7 @@ def run(args: Namespace) -> int:
 
     from docgraph.extractor import load
 
-    extractor = load(args.checkpoint, device=args.device, parser=args.parser)
+    extractor = load(args.checkpoint, device=args.device, precision=args.precision, parser=args.parser)
     threshold = extractor.threshold if args.threshold is None else args.threshold
     write = WRITERS[format]
     if format == "html":

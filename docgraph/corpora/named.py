@@ -7,6 +7,7 @@ import re
 import tempfile
 import zipfile
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from docgraph.cache import cache_folder
@@ -77,11 +78,21 @@ def load(name: str, split: str) -> list[Document]:
     return [document for document in documents if (document.id in listed) == (split == "train")]
 
 
-def scorer(name: str | None, undirected: bool = False) -> Scorer:
-    """A named corpus's own measure; plain micro F1 for any other."""
-    if name == "cdr":
-        return Scorer(undirected, mesh=_mesh_tree(_fetch("cdr", "2017MeshTree.txt", source="eog")))
-    if name == "docred":
+def at_hand(name: str | None, split: str) -> bool:
+    """Whether a split loads without a download."""
+    return name == "sample" or (name in SPLITS and _find(name, SPLITS[name][split]) is not None)
+
+
+def scorer(name: str | None, undirected: bool = False, own: Sequence[Document] | None = None) -> Scorer:
+    """A named corpus's measure; plain micro F1 for any other.
+
+    A user's `own` documents get it only where it applies to them, and its files are at hand: nothing is downloaded.
+    """
+    if name == "cdr" and (own is None or _find("cdr", "2017MeshTree.txt")):
+        tree = _mesh_tree(_fetch("cdr", "2017MeshTree.txt", source="eog"))
+        if own is None or any(e.id.removeprefix("MESH:") in tree for document in own for e in document.entities):
+            return Scorer(undirected, mesh=tree)
+    if name == "docred" and (own is None or (at_hand(name, "train") and _find(name, "rel_info.json.gz"))):
         names = _relation_names(_fetch("docred", "rel_info.json.gz"))
         return Scorer(undirected, known=_facts(load("docred", "train")), names=names)
     return Scorer(undirected)

@@ -1,21 +1,83 @@
 """Words to vectors in context: a BiLSTM or a BERT-like transformer."""
 
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from docgraph.errors import InputError
-from docgraph.graphs.words import COREFERENCE_ROWS, Sequences, Windows
-from docgraph.models.dropout import Dropout
-from docgraph.recipes import Recipe
+from docgraph.models.batch import Index, Layout, ranges, starts
+from docgraph.models.network import tag_table
+from docgraph.models.recipe import TAG_WIDTH, Recipe
+from docgraph.models.vocabulary import Vocabulary
+from docgraph.nn import Dropout, Linear, Mean
 
-TAG_WIDTH = 20  # of the type, coreference and distance embeddings, in both papers
+COREFERENCE_ROWS = 32  # later entities of a document wrap around and share the rows of earlier ones
 
 
-def tag_table(rows: int) -> nn.Parameter:
-    return nn.Parameter(0.4 * torch.randn(rows, TAG_WIDTH))  # the scale of the word vectors
+def _pieces(tokens: list[str], vocabulary: Vocabulary) -> tuple[Index, Index]:
+    """All pieces in a row, and the word of each."""
+    words = list(map(vocabulary.pieces, tokens))
+    counts = np.fromiter(map(len, words), np.int64, len(words))
+    return np.fromiter(chain.from_iterable(words), np.int64), np.repeat(np.arange(len(words)), counts)
+
+
+class Sequences(NamedTuple):
+    """For the BiLSTM, which reads each document padded at its end: once forwards and once reversed."""
+
+    pieces: Tensor
+    word_mean: Mean  # pieces -> words
+    types: Tensor  # [W] 0 outside mentions
+    numbers: Tensor  # [W] likewise
+    grids: Tensor  # [2, longest, B] the word that each direction reads at each step
+    places: Tensor  # [2, W] where each word is in its flattened grid
+
+    @classmethod
+    def of(cls, layout: Layout, tokens: list[str], vocabulary: Vocabulary) -> "Sequences":
+        pieces, word = _pieces(tokens, vocabulary)
+        entity = layout.word_entity()
+        types = np.append(layout.entity_type + 1, 0)[entity]
+        numbers = np.append(layout.entity_number % COREFERENCE_ROWS + 1, 0)[entity]
+        lengths = layout.lengths
+        document, step = ranges(np.zeros_like(lengths), lengths)
+        places = np.stack([step, lengths[document] - 1 - step]) * len(lengths) + document
+        grids = np.zeros((2, lengths.max(), len(lengths)), np.int64)
+        np.put_along_axis(grids.reshape(2, -1), places, np.arange(len(tokens)), axis=1)
+        word_mean = Mean(np.arange(len(pieces)), word, len(pieces), len(tokens))
+        return cls(torch.from_numpy(pieces), word_mean, *map(torch.from_numpy, (types, numbers, grids, places)))
+
+
+class Windows(NamedTuple):
+    """For a transformer: windows that overlap by half or more. A piece is read where it is nearest the middle."""
+
+    pieces: Tensor  # [windows, longest]
+    mask: Tensor  # the same; 0 for padding
+    word_mean: Mean  # flattened windows -> words
+
+    @classmethod
+    def of(cls, layout: Layout, tokens: list[str], vocabulary: Vocabulary, window: int) -> "Windows":
+        pieces, word = _pieces(tokens, vocabulary)
+        room = window - len(vocabulary.opening) - len(vocabulary.closing)
+        lengths = np.diff(np.searchsorted(word, layout.offsets), append=len(pieces))
+        longest = min(window, -(-(window - room + lengths.max()) // 16) * 16)  # few shapes, so few compiled products
+        rows: list[list[int]] = []
+        places = []
+        for offset, length in zip(starts(lengths), lengths, strict=True):
+            size = min(room, length)
+            first = np.append(np.arange(0, length - size, max(room // 2, 1)), length - size)
+            middle = first + (size - 1) / 2
+            nearest = np.searchsorted((middle[1:] + middle[:-1]) / 2, np.arange(length))
+            column = len(vocabulary.opening) + np.arange(length) - first[nearest]
+            places.append((len(rows) + nearest) * longest + column)
+            rows += [[*vocabulary.opening, *pieces[at : at + size], *vocabulary.closing] for at in offset + first]
+        mask = np.arange(longest) < np.array([len(row) for row in rows])[:, None]
+        grid = np.zeros(mask.shape, np.int64)
+        grid[mask] = list(chain.from_iterable(rows))
+        word_mean = Mean(np.concatenate(places), word, grid.size, len(tokens))
+        return cls(torch.from_numpy(grid), torch.from_numpy(mask.astype(np.int64)), word_mean)
 
 
 class LSTMEncoder(nn.Module):
@@ -35,8 +97,11 @@ class LSTMEncoder(nn.Module):
             inputs += 2 * TAG_WIDTH
         # Two one-way LSTMs on a padded batch equal a BiLSTM on a packed one, and are four times as fast on a CPU.
         self.lstms = nn.ModuleList(nn.LSTM(inputs, width) for _ in range(0 if "lstm" in recipe.without else 2))
-        self.project = nn.Linear(2 * width if self.lstms else inputs, width)
+        self.project = Linear(2 * width if self.lstms else inputs, width)
         self.dropout = Dropout(recipe.dropout)
+
+    def inputs(self, layout: Layout, tokens: list[str], vocabulary: Vocabulary) -> Sequences:
+        return Sequences.of(layout, tokens, vocabulary)
 
     def forward(self, words: Sequences) -> Tensor:
         x = words.word_mean(self.table.index_select(0, words.pieces).to(self.project.weight.dtype))
@@ -63,7 +128,7 @@ class TransformerEncoder(nn.Module):
         # RoBERTa's positions start after its padding index.
         reserved = getattr(getattr(transformer, "embeddings", None), "padding_idx", -1) + 1
         self.window = min(config.max_position_embeddings - reserved, 512)
-        self.project = nn.Linear(config.hidden_size, recipe.width)
+        self.project = Linear(config.hidden_size, recipe.width)
         self.dropout = Dropout(recipe.dropout)
         frozen: list[nn.Module] = []
         if recipe.frozen_layers:
@@ -82,6 +147,9 @@ class TransformerEncoder(nn.Module):
         for module in self.without_dropout:
             module.eval()
         return self
+
+    def inputs(self, layout: Layout, tokens: list[str], vocabulary: Vocabulary) -> Windows:
+        return Windows.of(layout, tokens, vocabulary, self.window)
 
     def forward(self, words: Windows) -> Tensor:
         states = [  # a few windows at a time, so that a long document needs little memory

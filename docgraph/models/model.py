@@ -1,80 +1,93 @@
-"""A network together with all that it needs to read documents."""
+"""An encoder, a network and a head, together with all that they need to read documents."""
 
 import copy
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from docgraph.corpora.vectors import load_vectors
-from docgraph.document import Document
-from docgraph.graphs.batch import Batch
-from docgraph.graphs.layout import Layout
-from docgraph.graphs.words import Sequences, Windows
+from docgraph.errors import InputError
+from docgraph.models.batch import Batch, Layout
 from docgraph.models.dhg import DHG
-from docgraph.models.encoders import LSTMEncoder, TransformerEncoder, pretrained
+from docgraph.models.encoders import LSTMEncoder, TransformerEncoder
 from docgraph.models.gcgcn import GCGCN
-from docgraph.recipes import Recipe
+from docgraph.models.heads import AdaptiveHead, Head
+from docgraph.models.network import Network
+from docgraph.models.recipe import Recipe
+from docgraph.models.vocabulary import Vocabulary
+from docgraph.nn import Mean
 from docgraph.schema import Schema
-from docgraph.vocabulary import Vocabulary
+
+PARTS: dict[str, Any] = {"dhg": DHG, "gcgcn": GCGCN, "binary": Head, "adaptive": AdaptiveHead}
+
+
+def part(name: str, kind: type, own: Sequence[type] = ()) -> Any:
+    """The Network or Head of this name, among ours and the user's `own`. A checkpoint never makes us import code."""
+    known = {key: cls for key, cls in (PARTS | {cls.__name__: cls for cls in own}).items() if issubclass(cls, kind)}
+    if name not in known:
+        what, argument = ("model", "model") if kind is Network else ("loss", "head")
+        raise InputError(
+            f"there is no {what} {name!r}: choose from {', '.join(known)}, "
+            f"or pass your own class to docgraph.train or docgraph.load as `{argument}`"
+        )
+    return known[name]
+
+
+class Member(nn.Module):
+    def __init__(self, recipe: Recipe, schema: Schema, base: Any, own: Sequence[type]) -> None:
+        super().__init__()
+        self.encoder = (
+            LSTMEncoder(recipe, base, len(schema.entity_types))
+            if recipe.encoder == "lstm"
+            else TransformerEncoder(recipe, copy.deepcopy(base))
+        )
+        self.network: Network = part(recipe.model, Network, own)(recipe, schema)
+        self.head: Head = part(recipe.loss, Head, own)(recipe, schema, self.network)
+
+    def forward(self, batch: Batch) -> Tensor:
+        words = self.encoder(batch.words)  # [W, d]
+        return self.head(words, *self.network(words, batch), batch.pairs)
 
 
 class Model(nn.Module):
-    def __init__(self, recipe: Recipe, schema: Schema, vocabulary: Vocabulary, base: Any) -> None:
+    def __init__(
+        self, recipe: Recipe, schema: Schema, vocabulary: Vocabulary, base: Any, own: Sequence[type] = ()
+    ) -> None:
         """`base` is what the encoder starts from: a table of vectors for the LSTM, else a transformer."""
         super().__init__()
         self.recipe, self.schema, self.vocabulary = recipe, schema, vocabulary
-        self.encoders: list[LSTMEncoder | TransformerEncoder] = [
-            LSTMEncoder(recipe, base, len(schema.entity_types))
-            if recipe.encoder == "lstm"
-            else TransformerEncoder(recipe, copy.deepcopy(base) if member else base)
-            for member in range(recipe.members)
-        ]
-        network = DHG if recipe.model == "dhg" else GCGCN
-        self.members = nn.ModuleList(network(recipe, schema, encoder) for encoder in self.encoders)
-
-    @classmethod
-    def create(cls, recipe: Recipe, schema: Schema, documents: Sequence[Document]) -> "Model":
-        """An untrained model for some training documents."""
-        if recipe.encoder == "lstm":
-            words = Counter(token for document in documents for token in document.tokens)
-            words.update(name.lower() for name in schema.entity_types)  # what masked entities read as
-            tokenizer, table = load_vectors(recipe.vectors, recipe.vector_width, words)
-            base = torch.from_numpy(table)
-        else:
-            tokenizer, base = pretrained(recipe.encoder)
-        model = cls(recipe, schema, Vocabulary(tokenizer), base)
-        # Start from the base rate of a label, or the first steps go into learning that almost nothing is related.
-        labels = sum(len(document.relations) for document in documents)
-        rate = torch.tensor(labels / sum(map(schema.candidates, documents)) / len(schema.relations))
-        for module in model.members:
-            nn.init.constant_(module.get_parameter("classifier.bias"), rate.logit(1e-6).item())
-        return model
-
-    def continued(self, recipe: Recipe, schema: Schema) -> "Model":
-        """A copy with other training settings and candidate pairs."""
-        encoder = self.encoders[0]
-        base = copy.deepcopy(encoder.transformer) if isinstance(encoder, TransformerEncoder) else encoder.table.detach()
-        model = Model(recipe, schema, self.vocabulary, base)
-        model.load_state_dict(self.state_dict())
-        return model
+        self.precision = "float32"  # that it runs in now; the recipe has that of its training
+        self.members: Any = nn.ModuleList(Member(recipe, schema, base, own) for _ in range(recipe.members))
 
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    @property
+    def base(self) -> Any:
+        encoder = self.members[0].encoder
+        return encoder.table.detach() if self.recipe.encoder == "lstm" else encoder.transformer
+
     def batch(self, layout: Layout, tokens: list[str] | None = None) -> Batch:
         """The model's input, on the host. Training may pass other `tokens` than the documents' own."""
-        encoder, tokens = self.encoders[0], tokens or layout.tokens
-        words = (
-            Windows.of(layout, tokens, self.vocabulary, encoder.window)
-            if isinstance(encoder, TransformerEncoder)
-            else Sequences.of(layout, tokens, self.vocabulary)
+        member, (mention, word), mentions = self.members[0], layout.mention_words, len(layout.mention_entity)
+        return Batch(
+            member.encoder.inputs(layout, tokens or layout.tokens, self.vocabulary),
+            member.network.graph(layout),
+            member.head.inputs(layout),
+            Mean(word, mention, len(layout.tokens), mentions),
+            Mean(np.arange(mentions), layout.mention_entity, mentions, len(layout.entities)),
         )
-        return Batch.of(layout, words, self.recipe)
 
-    def forward(self, batch: Batch) -> Tensor:
-        """Logits [members, P, R]."""
-        return torch.stack([member(batch) for member in self.members])
+    def forward(self, batch: Batch) -> list[Tensor]:
+        """Each member's logits, in at least float32."""
+        with torch.autocast(self.device.type, torch.bfloat16, self.precision == "bfloat16"):
+            logits = [member(batch) for member in self.members]
+        return [each.to(torch.promote_types(each.dtype, torch.float32)) for each in logits]
+
+    def scores(self, batch: Batch) -> Tensor:
+        """[P, R] from 0 to 1."""
+        each = [member.head.decode(logits) for member, logits in zip(self.members, self(batch), strict=True)]
+        return torch.stack(each).mean(0)

@@ -1,1 +1,1 @@
-"""Training: `examples` makes batches, `trainer` takes a step, `loop` runs epochs, and `protocol` whole experiments."""
+"""Training: `step` and `loop` train any `task`, and `protocol` runs a whole experiment around them."""

@@ -2,25 +2,28 @@
 
 import hashlib
 import json
+import re
 import zlib
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
 from tokenizers import Tokenizer
 
-from docgraph.atomic import replacing, write_text
+from docgraph.atomic import write
 from docgraph.document import Document
 from docgraph.errors import InputError
-from docgraph.models.encoders import TransformerEncoder, untrained
-from docgraph.models.model import Model
-from docgraph.recipes import Recipe
+from docgraph.models import Network
+from docgraph.models.encoders import untrained
+from docgraph.models.model import Model, part
+from docgraph.models.vocabulary import Vocabulary
 from docgraph.schema import Schema
-from docgraph.vocabulary import Vocabulary
+from docgraph.training.checks import fingerprint
 
-FORMAT = 1
+FORMAT = 2
 READY = Path(__file__).parents[1] / "ready"
 
 
@@ -28,91 +31,133 @@ READY = Path(__file__).parents[1] / "ready"
 class Checkpoint:
     model: Model
     threshold: float = 0.5
+    shown: list[str] = field(default_factory=list)  # the relations returned by default; all if empty
     epoch: int = 0
+    refit: bool = False  # whether it learnt from dev too
     corpus: str | None = None  # the named corpus that it was trained on...
     files: dict[str, list[str]] = field(default_factory=dict)  # ...and the splits that came from files
-    refitted: list[int] = field(default_factory=list)  # the fingerprints of the dev documents that it was trained on
+    seen: set[str] = field(default_factory=set)  # the fingerprint of every document that it was trained on
+    refitted: set[int] = field(default_factory=set)  # format 1's kind, which it kept of dev documents alone
 
-    def check_held_out(self, documents: Iterable[Document]) -> None:
-        refitted = set(self.refitted)
-        seen = sum(fingerprint(document) in refitted for document in documents)
-        if seen:
-            raise InputError(
-                f"--refit trained this model on {seen} of these documents, so their score is not held out: "
-                "score the test set, or the run's `selection` folder"
-            )
-
-
-def fingerprint(document: Document) -> int:
-    return zlib.crc32(" ".join(document.tokens).encode(errors="replace"))
+    def has_seen(self, document: Document) -> bool:
+        if self.refitted and zlib.crc32(" ".join(document.tokens).encode(errors="replace")) in self.refitted:
+            return True
+        return fingerprint(document) in self.seen
 
 
 def save(checkpoint: Checkpoint, folder: Path) -> None:
     """The weights get a new name and config.json, which points to them, changes last: a kill leaves a whole model."""
     model = checkpoint.model
     weights = safetensors.torch.save({name: value.cpu().contiguous() for name, value in model.state_dict().items()})
-    name = _weights_name(weights)
-    with replacing(folder / name) as temporary:
-        temporary.write_bytes(weights)
-    write_text(folder / "tokenizer.json", model.vocabulary.tokenizer.to_str())
-    encoder = model.encoders[0]
+    name, tokenizer = f"weights-{_checksum(weights)}.safetensors", model.vocabulary.tokenizer.to_str()
+    write(folder / name, weights)
+    write(folder / "tokenizer.json", tokenizer)
     config = {
         "format": FORMAT,
         "weights": name,
+        "tokenizer": _checksum(tokenizer.encode()),
         "recipe": asdict(model.recipe),
         "schema": asdict(model.schema),
-        "transformer": encoder.transformer.config.to_dict() if isinstance(encoder, TransformerEncoder) else None,
+        "transformer": None if model.recipe.encoder == "lstm" else model.base.config.to_dict() | {"_name_or_path": ""},
         **{key: value for key, value in vars(checkpoint).items() if key != "model"},
+        "seen": " ".join(sorted(checkpoint.seen)),
+        "refitted": sorted(checkpoint.refitted),
     }
-    write_text(folder / "config.json", json.dumps(config, indent=1) + "\n")
+    write(folder / "config.json", json.dumps(config, indent=1) + "\n")
     for old in folder.glob("weights-*.safetensors"):
         if old.name != name:
             old.unlink()
 
 
-def load(source: str | Path) -> Checkpoint:
-    """From a folder, or by the name of a model that ships in the package. The model is on the CPU."""
-    folder = Path(source).expanduser()
-    if not (folder / "config.json").is_file():
-        ready = sorted(path.parent.name for path in READY.glob("*/config.json"))
-        if str(source).lower() not in ready:
-            seeds = sorted(path.parent for path in folder.glob("seed-*/config.json"))
-            cure = f"choose a seed, such as {seeds[0]}" if seeds else " or ".join(["give a run's --out folder", *ready])
-            raise InputError(f"{source} is no checkpoint, as it has no config.json: {cure}")
-        folder = READY / str(source).lower()
+def load(source: str | Path, own: Sequence[type] = ()) -> Checkpoint:
+    """From a folder, "hf://user/name", or the name of a model that ships in the package. The model is on the CPU."""
+    find = _on_hub(str(source)) if str(source).startswith("hf://") else folder_of(source).joinpath
     try:
-        return _read(folder)
+        return _read(source, find, own)
     except InputError:
         raise
     except Exception as error:  # tokenizers raises plain Exceptions
         cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-        raise InputError(f"{folder}: the checkpoint is damaged ({cause}): copy the whole folder again") from error
+        raise InputError(f"{source}: the checkpoint is damaged ({cause}): copy the whole folder again") from error
 
 
-def _read(folder: Path) -> Checkpoint:
-    config = json.loads((folder / "config.json").read_text("utf-8-sig"))
+def folder_of(source: str | Path) -> Path:
+    folder = Path(source).expanduser()
+    for place in folder, READY / folder.name.lower() if len(folder.parts) == 1 else folder:
+        if (place / "config.json").is_file():
+            return place
+    seeds = sorted(path.parent for path in folder.glob("seed-*/config.json"))
+    cure = f"choose a seed, such as {seeds[0]}" if seeds else "give a run's --out folder, hf://user/name or cdr"
+    raise InputError(f"{source} is no checkpoint, as it has no config.json: {cure}")
+
+
+def _on_hub(source: str) -> Callable[[str], Path]:
+    from huggingface_hub import hf_hub_download
+
+    address = re.fullmatch(r"hf://([^/@]+/[^/@]+)(?:@([^/]+))?(?:/(.*?))?/?", source)
+    if not address:
+        raise InputError(f"{source}: write a model on the hub as hf://user/name[@revision][/folder]")
+
+    def find(name: str) -> Path:
+        try:
+            return Path(hf_hub_download(address[1], name, revision=address[2], subfolder=address[3]))
+        except Exception as error:  # the hub and its HTTP client share no narrower error
+            cure = "check the name and the network, and for a private model run `hf auth login`"
+            raise InputError(f"{source}: cannot download {name} ({type(error).__name__}): {cure}") from error
+
+    return find
+
+
+def _read(source: str | Path, find: Callable[[str], Path], own: Sequence[type]) -> Checkpoint:
+    config = json.loads(find("config.json").read_text("utf-8-sig"))
     if "format" not in config:
-        raise InputError(f"{folder} is no docgraph checkpoint: give a run's --out folder")
-    if (version := config.pop("format")) != FORMAT:
-        raise InputError(f"{folder} has checkpoint format {version}, and this version reads {FORMAT}: upgrade docgraph")
+        raise InputError(f"{source} is no docgraph checkpoint: give a run's --out folder")
+    if (version := config.pop("format")) not in range(1, FORMAT + 1):
+        raise InputError(f"{source} has checkpoint format {version}, and this version reads {FORMAT}: upgrade docgraph")
+    if type(config["threshold"]) not in (int, float) or not 0 <= config["threshold"] <= 1:  # people edit this one
+        raise InputError(f"{source}: the threshold in config.json must be a number from 0 to 1, without quotes")
     name = config.pop("weights")
-    data = (folder / name).read_bytes()
-    if _weights_name(data) != name:
+    data, tokenizer = find(name).read_bytes(), find("tokenizer.json").read_text("utf-8-sig").strip()
+    if name != f"weights-{_checksum(data)}.safetensors":
         raise ValueError(f"{name} does not match its checksum")
-    weights = safetensors.torch.load(data)
+    weights, vocabulary = safetensors.torch.load(data), Vocabulary(Tokenizer.from_str(tokenizer))
+    if version == 1:
+        weights = _migrate(config, weights, vocabulary)
+    elif config.pop("tokenizer") != _checksum(tokenizer.encode()):
+        raise ValueError("tokenizer.json is not the one that it was trained with")
+
     settings, labels, transformer = config.pop("recipe"), config.pop("schema"), config.pop("transformer")
-    recipe = Recipe(**settings | {"without": tuple(settings["without"])})
-    pairs = tuple((head, tail) for head, tail in labels["pairs"])
+    default = part(settings["model"], Network, own).recipes["default"]
+    recipe = replace(default, **settings | {"without": tuple(settings["without"])})
+    pairs = tuple(map(tuple, labels["pairs"]))
     schema = Schema(tuple(labels["entity_types"]), tuple(labels["relations"]), pairs, labels["undirected"])
-    vocabulary = Vocabulary(Tokenizer.from_str((folder / "tokenizer.json").read_text("utf-8-sig")))
     with torch.random.fork_rng(devices=[]):  # the initial weights are thrown away, and should cost the caller no draws
         base = untrained(transformer) if transformer else weights["members.0.encoder.table"]
-        model = Model(recipe, schema, vocabulary, base)
+        model = Model(recipe, schema, vocabulary, base, own)
     model.load_state_dict(weights)
-    if not isinstance(config["threshold"], int | float):  # the one setting that people edit
-        raise InputError(f"{folder / 'config.json'}: the threshold must be a number, without quotes")
-    return Checkpoint(model.eval(), **config)
+    return Checkpoint(
+        model.eval(), **config | {"seen": set(config["seen"].split()), "refitted": set(config["refitted"])}
+    )
 
 
-def _weights_name(weights: bytes) -> str:
-    return f"weights-{hashlib.sha256(weights).hexdigest()[:12]}.safetensors"
+def _migrate(config: dict[str, Any], weights: dict[str, torch.Tensor], vocabulary: Vocabulary) -> dict[str, Any]:
+    """Format 1 had one recipe for both papers, no head apart from the network, and no checksum of its tokenizer."""
+    settings = config["recipe"]
+    settings["precision"] = "bfloat16" if settings.pop("bfloat16") else "float32"
+    for name in settings.keys() - vars(part(settings["model"], Network).recipes["default"]).keys():
+        del settings[name]
+    config |= {"seen": "", "refit": bool(config["refitted"])}
+    table = weights.get("members.0.encoder.table")
+    rows = config["transformer"]["vocab_size"] if table is None else len(table)
+    spare = 0 if type(vocabulary.tokenizer.model).__name__ == "WordLevel" else 256  # a hub model pads its table
+    if not 0 <= rows - vocabulary.tokenizer.get_vocab_size() <= spare:
+        raise ValueError("tokenizer.json is not the one that it was trained with")
+    owners = {"encoder": "", "classifier": "head.", "context": "head."}
+    names = (
+        re.sub(r"^(members\.\d+\.)(\w+)", lambda m: m[1] + owners.get(m[2], "network.") + m[2], n) for n in weights
+    )
+    return dict(zip(names, weights.values(), strict=True))
+
+
+def _checksum(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:12]

@@ -11,7 +11,6 @@ import numpy as np
 
 from docgraph.document import Document, Prediction
 
-MEASURES = ("precision", "recall", "f1")
 Fact = tuple[str, str, str]  # head, tail, relation
 
 
@@ -50,9 +49,10 @@ class Scorer:
     def score(self, documents: Sequence[Document], predictions: Sequence[Sequence[Prediction]]) -> dict[str, Any]:
         """Every figure that applies, as `eval.py --json` prints it."""
         outcomes = [o for pair in zip(documents, predictions, strict=True) for o in self._outcomes(*pair)]
-        scores = _by_span(outcomes)
+        unread = [Outcome("", True, False, False, False, False, 0)] * sum(d.unread_relations for d in documents)
+        scores = _by_span(outcomes + unread)
         if self.mesh is not None:
-            scores["filtered"] = _by_span([o for o in outcomes if not o.ignored])
+            scores["filtered"] = _by_span([o for o in outcomes + unread if not o.ignored])
         if self.known is not None:
             precision = _measure([o for o in outcomes if not o.known])["precision"]
             scores["ign_f1"] = _harmonic_mean(precision, scores["recall"])
@@ -89,7 +89,7 @@ class Scorer:
         scores, correct, total = [], [], 0
         for document, found in zip(documents, predictions, strict=True):
             gold, ignored = self._gold(document), self._ignored_pairs(document)
-            total += len(gold)
+            total += len(gold) + document.unread_relations
             for fact, score in self._predicted(found).items():
                 if fact[:2] not in ignored:
                     scores.append(score)
@@ -154,43 +154,3 @@ def _measure(outcomes: Sequence[Outcome]) -> dict[str, float]:
 def _by_span(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     intra, inter = [o for o in outcomes if o.intra], [o for o in outcomes if not o.intra]
     return {**_measure(outcomes), "intra": _measure(intra), "inter": _measure(inter)}
-
-
-def table(scores: Mapping[str, Any], paper: Mapping[str, Any] | None = None) -> str:
-    """`Scorer.score` for a reader. `paper` holds any of the same keys, and stands beside ours. The totals come last."""
-    paper = paper or {}
-    blocks = []
-    if "relations" in scores:
-        rows = [
-            [key if s["name"] == key else f"{key} {s['name']}", *_cells(s, MEASURES), str(s["gold"])]
-            for key, s in scores["relations"].items()
-        ]
-        blocks.append([["relation", "P", "R", "F1", "gold"], *rows])
-    if "evidence" in scores:
-        rows = [[key, *_cells(s, ["recall"]), str(s["gold"])] for key, s in scores["evidence"].items()]
-        blocks.append([["evidence sentences", "R", "gold"], *rows])
-
-    views = {"": (scores, paper)}
-    if "filtered" in scores:
-        views = {"strict ": (scores, paper), "filtered ": (scores["filtered"], paper.get("filtered", {}))}
-    totals = {}
-    for view, (ours, theirs) in views.items():
-        totals[view + "overall"] = ours, theirs
-        totals |= {view + span: (ours[span], theirs.get(span, {})) for span in ("intra", "inter")}
-    if "ign_f1" in scores:
-        totals["Ign"] = {"f1": scores["ign_f1"]}, {"f1": paper.get("ign_f1")}
-    rows = [[label, *_cells(ours, MEASURES), *_cells(theirs, MEASURES)] for label, (ours, theirs) in totals.items()]
-    blocks.append([["", "P", "R", "F1", "paper P", "paper R", "paper F1"], *rows])
-    return "\n\n".join(map(_aligned, blocks))
-
-
-def _cells(scores: Mapping[str, Any], keys: Sequence[str]) -> list[str]:
-    return ["" if scores.get(key) is None else f"{scores[key]:.2f}" for key in keys]
-
-
-def _aligned(rows: list[list[str]]) -> str:
-    """A header and rows as text, without the columns that hold only their header."""
-    labels, *columns = (column for column in zip(*rows, strict=True) if any(column[1:]))
-    padded = [[label.ljust(max(map(len, labels))) for label in labels]]
-    padded += [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
-    return "\n".join("   ".join(row).rstrip() for row in zip(*padded, strict=True))

@@ -1,12 +1,44 @@
-"""Where everything in a batch of documents is, as flat arrays. It never looks at gold relations."""
+"""A batch of documents as flat arrays. It numbers everything straight through, and never looks at gold relations."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from docgraph.document import Document
-from docgraph.graphs.indexing import Index, join, ranges, starts
+from docgraph.nn import Mean
+from docgraph.ops import EdgeGraph
 from docgraph.schema import Schema
+
+Index = NDArray[np.int64]
+BUCKETS = 21
+_BUCKET_STARTS = 2 ** np.arange(BUCKETS // 2)
+
+
+def bucket(distance: Index) -> Index:
+    """Signed log2 buckets: 0, 1, 2-3, 4-7, ... 512 and more. The bucket of -x is BUCKETS - 1 - bucket(x)."""
+    return BUCKETS // 2 + np.sign(distance) * np.searchsorted(_BUCKET_STARTS, np.abs(distance), side="right")
+
+
+def starts(lengths: Index) -> Index:
+    return np.cumsum(lengths) - lengths
+
+
+def ranges(start: Index, end: Index) -> tuple[Index, Index]:
+    """Every (i, j) with start[i] <= j < end[i], in order."""
+    lengths = end - start
+    owner = np.repeat(np.arange(len(lengths)), lengths)
+    return owner, np.arange(len(owner)) + (start - starts(lengths))[owner]
+
+
+def join(keys: Index, sorted_keys: Index) -> tuple[Index, Index]:
+    """Every (i, j) with keys[i] == sorted_keys[j], in order."""
+    return ranges(np.searchsorted(sorted_keys, keys), np.searchsorted(sorted_keys, keys, side="right"))
+
+
+def link(source: Index, target: Index, num_sources: int, num_targets: int) -> EdgeGraph:
+    return EdgeGraph(np.stack([source, target]), num_sources, num_targets)
 
 
 def _array(values: Iterable[int]) -> Index:
@@ -68,3 +100,13 @@ class Layout:
         entity = np.full(len(self.tokens), len(self.entities))
         np.minimum.at(entity, word, self.mention_entity[mention])
         return entity
+
+
+class Batch(NamedTuple):
+    """All that a model reads of a layout. Its encoder, network and head each prepare their own part, on the host."""
+
+    words: Any  # from the encoder's `inputs`
+    graph: Any  # from `Network.graph`
+    pairs: Any  # from `Head.inputs`
+    mention_mean: Mean  # words -> mentions
+    entity_mean: Mean  # mentions -> entities

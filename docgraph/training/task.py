@@ -1,42 +1,62 @@
-"""What the training loop feeds a model: the order of documents, noisy tokens, and labels."""
+"""Relation extraction as the training loop sees it: noisy tokens, labels, the loss, and the score on dev."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from docgraph.document import Document
-from docgraph.extractor import predict
-from docgraph.graphs.layout import Layout
+from docgraph.models.batch import Batch, Layout
 from docgraph.models.model import Model
 from docgraph.schema import Schema
+from docgraph.training import checkpoint
+from docgraph.training.checkpoint import Checkpoint
+from docgraph.training.predict import predict
 from docgraph.training.scores import Scorer
 
-POOL = 32  # batches whose documents are sorted by length together
+FLOOR = 0.01  # the lowest threshold that is considered
+Labels = tuple[Tensor, Tensor]  # gold [P, R], and weights [P, 1] or [P, R]
+Relabel = Callable[[Layout, Tensor, Tensor], Labels]
 
 
-def shuffled_batches(documents: Sequence[Document], size: int, rng: np.random.Generator) -> list[list[Document]]:
-    """Batches in random order, each of documents of like length."""
-    shuffled = [documents[number] for number in rng.permutation(len(documents))]
-    pools = (sorted(pool, key=lambda document: len(document.tokens)) for pool in chunks(shuffled, POOL * size))
-    batches = [batch for pool in pools for batch in chunks(pool, size)]
-    return [batches[number] for number in rng.permutation(len(batches))]
+class RelationTask:
+    def __init__(
+        self,
+        start: Checkpoint,
+        train: Sequence[Document],
+        dev: Sequence[Document],
+        scorer: Scorer,
+        relabel: Relabel | None = None,
+    ) -> None:
+        self.start, self.model, self.dev, self.scorer, self.relabel = start, start.model, dev, scorer, relabel
+        recipe = self.model.recipe
+        self.rare = rare_words(train) if recipe.encoder == "lstm" and recipe.vectors == "random" else set()
 
+    def example(self, documents: Sequence[Document], rng: np.random.Generator) -> tuple[Batch, Labels]:
+        layout = Layout(documents, self.model.schema)
+        batch = self.model.batch(layout, noisy_tokens(layout, self.model.recipe.masking, self.rare, rng))
+        gold, weights = labels(layout, self.model.schema, self.scorer)
+        return batch, self.relabel(layout, gold, weights) if self.relabel else (gold, weights)
 
-def chunks(documents: Sequence[Document], size: int) -> list[list[Document]]:
-    return [list(documents[start : start + size]) for start in range(0, len(documents), size)]
+    def loss(self, logits: list[Tensor], labels: Labels) -> Tensor:
+        gold, weights = labels
+        losses = [member.head.loss(each, gold) for member, each in zip(self.model.members, logits, strict=True)]
+        return (torch.stack(losses) * weights).sum() / len(losses)
 
+    def score(self, model: Model) -> dict[str, Any]:
+        if not self.dev:
+            return {}
+        threshold, f1 = self.scorer.best_threshold(self.dev, predict(model, self.dev, FLOOR))
+        return {"dev_f1": f1, "threshold": threshold}
 
-def agreement(teacher: Model, threshold: float, documents: Sequence[Document]) -> list[float]:
-    """A trained model's F1 on each document's labels: the lower, the noisier they are (GCGCN section 5.6)."""
-    scorer = Scorer(teacher.schema.undirected)
-    return [
-        scorer.f1(document, found)
-        for part in chunks(documents, 512)
-        for document, found in zip(part, predict(teacher, part, threshold), strict=True)
-    ]
+    def save(self, model: Model, line: dict[str, Any], folder: Path) -> None:
+        threshold = line.get("threshold", self.start.threshold)
+        checkpoint.save(replace(self.start, model=model, threshold=threshold, epoch=line["epoch"]), folder)
 
 
 def rare_words(documents: Sequence[Document]) -> set[str]:
@@ -59,7 +79,7 @@ def noisy_tokens(layout: Layout, masking: float, rare: set[str], rng: np.random.
 
 
 def labels(layout: Layout, schema: Schema, scorer: Scorer) -> tuple[Tensor, Tensor]:
-    """The gold matrix [P, R], and [P, 1] whether each pair counts: the corpus's scorer may leave some out."""
+    """The gold matrix [P, R], and each pair's weight [P, 1] in the loss: 0 where the corpus's scorer leaves it out."""
     facts, ignored = [], []
     first = 0
     for document in layout.documents:

@@ -17,6 +17,9 @@ class Vocabulary:
         self.opening = marked.ids[:first]  # what a transformer expects around a window: [CLS] and [SEP]
         self.closing = marked.ids[len(marked.ids) - last :]
 
+    def __reduce__(self) -> tuple[type, tuple[Tokenizer]]:
+        return Vocabulary, (self.tokenizer,)  # the cache does not pickle
+
     def _pieces(self, word: str) -> tuple[int, ...]:
         # A word of white space has no subword, but must keep its place.
         return tuple(self.tokenizer.encode(word, add_special_tokens=False).ids) or (self.unknown,)

@@ -1,0 +1,62 @@
+"""A model's relations for parsed documents."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from docgraph import limits
+from docgraph.devices import tensor_cores, to_device
+from docgraph.document import Document, Prediction
+from docgraph.models.batch import Layout
+from docgraph.models.model import Model
+
+BATCH_TOKENS = 4_096  # with padding
+
+
+@torch.no_grad()
+def predict(model: Model, documents: Sequence[Document], threshold: float) -> list[list[Prediction]]:
+    """For each parsed document, the relations that score at least `threshold`, best first."""
+    model.eval()
+    documents = [replace(model.schema.restrict(document), relations=()) for document in documents]
+    results: list[list[Prediction]] = [[] for _ in documents]
+    for numbers in _batches(model, documents):
+        layout = Layout([documents[number] for number in numbers], model.schema)
+        with tensor_cores(model.precision):
+            scores = model.scores(to_device(model.batch(layout), model.device)).cpu().numpy()  # [P, R]
+        pairs, relations = np.nonzero(scores >= np.float64(threshold))
+        order = np.argsort(-scores[pairs, relations], kind="stable")
+        pairs, relations = pairs[order], relations[order]
+        owner = layout.entity_document.tolist()
+        sentences = [
+            {bisect_right(layout.documents[at].borders, mention.start) - 1 for mention in entity.mentions}
+            for at, entity in zip(owner, layout.entities, strict=True)
+        ]
+        columns = layout.pair_head[pairs], layout.pair_tail[pairs], relations, scores[pairs, relations]
+        for head, tail, relation, score in zip(*(column.tolist() for column in columns), strict=True):
+            shared = tuple(sorted(sentences[head] & sentences[tail]))
+            found = Prediction(
+                layout.entities[head], layout.entities[tail], model.schema.relations[relation], score, shared
+            )
+            results[numbers[owner[head]]].append(found)
+    return results
+
+
+def _batches(model: Model, documents: Sequence[Document]) -> Iterator[list[int]]:
+    """The documents that have a candidate pair, by length, in batches no heavier than one document may be."""
+    batch: list[int] = []
+    total = 0.0
+    for number in sorted(range(len(documents)), key=lambda number: len(documents[number].tokens)):
+        document = documents[number]
+        if not model.schema.candidates(document):
+            continue
+        load = limits.share(document)
+        if batch and (total + load > 1 or (len(batch) + 1) * len(document.tokens) > BATCH_TOKENS):
+            yield batch
+            batch, total = [], 0.0
+        batch.append(number)
+        total += load
+    if batch:
+        yield batch
