@@ -106,7 +106,9 @@ def submit(
 
 def predictions(extractor: Extractor, documents: list[Document]) -> list[list[Prediction]]:
     """Through the cache of parses. A relation that the model keeps to itself counts only where the labels have it."""
-    found = predict(extractor.model, Parser(extractor.parser.spec)(documents), extractor.threshold)
+    found = predict(
+        extractor.model, Parser(extractor.parser.spec, device=extractor.model.device)(documents), extractor.threshold
+    )
     wanted = {name.casefold() for name in extractor.checkpoint.shown or extractor.schema.relations}
     wanted |= {relation.type.casefold() for document in documents for relation in document.relations}
     return [[p for p in each if p.relation.casefold() in wanted] for each in found]
@@ -121,7 +123,7 @@ def combined(scores: dict[str, Scores]) -> Scores:
         if isinstance(values[0], dict):
             keys = [key for key in values[0] if all(key in value for value in values)]
             return {key: each(function, [value[key] for value in values]) for key in keys}
-        return function(values) if isinstance(values[0], float) else values[0]
+        return values[0] if isinstance(values[0], str) else function(values)
 
     seeds = {next(part for part in Path(run).parts[::-1] if part.startswith("seed-")): scores[run] for run in scores}
     return each(statistics.mean, runs) | {"deviation": each(statistics.stdev, runs), "seeds": seeds}

@@ -92,7 +92,7 @@ def train(
     if out and (out / "run.json").exists() and local.precision == "auto":  # another machine goes on as the first began
         local = replace(local, precision=folder.read_json(out / "run.json").get("precision", "auto"))
     local = replace(local, precision=choose_precision(local.precision, where, local.encoder != "lstm"))
-    shared, parser = _without_paths(local, remember=bool(out)), Parser(local.parser)
+    shared, parser = _without_paths(local, remember=bool(out)), Parser(local.parser, device=where)
 
     given = {"train": train, "dev": dev, "test": test}
     sources = {split: read_source(source, split) for split, source in given.items() if source is not None}
@@ -107,7 +107,7 @@ def train(
     scorer = named.scorer(data, schema.undirected)
     if curriculum:
         teacher = checkpoint.load(curriculum, own)
-        parsed = Parser(parser_spec(teacher.model.to(where).recipe))(documents)
+        parsed = Parser(parser_spec(teacher.model.to(where).recipe), device=where)(documents)
         documents = [documents[number] for number in noisiest_first(teacher, parsed)]
     vocabulary, base = (first.model.vocabulary, first.model.base) if first else _base(local, schema, documents)
     if local.reads_parses:

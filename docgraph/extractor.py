@@ -23,7 +23,7 @@ class Extractor:
     def __init__(self, checkpoint: Checkpoint, parser: str | None = None) -> None:
         self.checkpoint, self.model, self.threshold = checkpoint, checkpoint.model, checkpoint.threshold
         self.schema = self.model.schema
-        self.parser = Parser(parser_spec(self.model.recipe, parser), cache=False)
+        self.parser = Parser(parser_spec(self.model.recipe, parser), cache=False, device=self.model.device)
 
     def check(self, document: Document) -> None:
         """Raise InputError if the document is past a size limit."""
