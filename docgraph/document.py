@@ -45,11 +45,16 @@ class Document:
     heads: tuple[int, ...] | None = None  # each token's dependency head in the document, -1 for a root
     text: str = ""  # empty for DocRED, which comes as tokens
     spans: Sequence[int] = field(default=(), compare=False)  # token i is text[spans[2 * i]:spans[2 * i + 1]]
-    unlinked: tuple[str, ...] = ()  # sorted: the type of each mention that was passed over for having no id
+    unlinked_spans: tuple[tuple[int, int, str], ...] = ()  # sorted: the characters and type of each mention with no id
     passed_over: tuple[tuple[str, str], ...] = ()  # sorted: (what, why) for each other part that could not be read
     annotated: bool = True  # False where the input brought no mentions, so that a tagger has to find them
     labelled: bool = True  # False where the input says nothing of relations, as in raw text or DocRED's test set
     source: str = field(default="", compare=False)  # PubTator input: its lines but the relations, joined by "\n"
+
+    @property
+    def unlinked(self) -> tuple[str, ...]:
+        """The type of each mention that was passed over for having no id, sorted."""
+        return tuple(sorted(type for _, _, type in self.unlinked_spans))
 
     @property
     def unread_relations(self) -> int:

@@ -4,7 +4,7 @@ import pytest
 
 from docgraph.document import Relation
 from docgraph.errors import InputError
-from docgraph.formats import bioc
+from docgraph.formats import bioc, files
 from docgraph.formats.records import parse
 from docgraph.formats.text import build_document
 
@@ -46,7 +46,7 @@ REFERENCE = {
 
 
 def read_xml(text):
-    return list(map(parse, bioc.read_xml(io.BytesIO(text.encode()), "f")))
+    return list(map(parse, files.split_xml(io.BufferedReader(io.BytesIO(text.encode())), "f")))
 
 
 def test_xml_passes_over_the_parts_of_a_composite_mention():
@@ -75,8 +75,80 @@ def test_a_relation_may_point_to_annotations():
     relation = {"infons": {"type": "CID"}, "nodes": [{"refid": "Chemical"}, {"refid": "Disease"}]}
     document = bioc.parse(RECORD | {"relations": [relation]})
     assert document.relations == (Relation("C1", "D1", "CID"), Relation("C1", "D2", "CID"))
-    with pytest.raises(InputError, match="does not join two entities"):
-        bioc.parse(RECORD | {"relations": [relation | {"nodes": []}]})
+
+
+@pytest.mark.parametrize("refids", [[], ["Chemical"], ["Chemical", "Disease", "Chemical"], ["Chemical", "absent"]])
+def test_a_relation_without_two_ends_is_counted_as_unread(refids):
+    odd = {"infons": {"type": "CID"}, "nodes": [{"refid": refid} for refid in refids]}
+    document = bioc.parse(RECORD | {"relations": [odd, *RECORD["relations"]]})
+    assert (document.entities, document.relations) == (EXPECTED.entities, EXPECTED.relations)
+    assert document.unread_relations == 1
+
+
+@pytest.mark.parametrize(
+    "roles", [("Arg1", "Arg2"), ("e1", "e2"), ("Subject", "Object"), ("head", "tail"), ("Cause", "Theme"), ("", "arg2")]
+)
+@pytest.mark.parametrize("step", [1, -1])
+def test_roles_give_the_direction_in_any_order(roles, step):
+    nodes = [{"refid": refid, "role": role} for refid, role in zip(["Chemical", "Disease"], roles, strict=True)]
+    document = bioc.parse(RECORD | {"relations": [{"infons": {"type": "CID"}, "nodes": nodes[::step]}]})
+    assert [(relation.head, relation.tail) for relation in document.relations] == [("C1", "D1"), ("C1", "D2")]
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        *("Identifier", "MeSH", "ChEBI", "NCBI Gene", "NCBI Gene identifier", "GeneID", "NCBI_Taxonomy", "OrganismID"),
+        *("conceptid", "concept_id", "CUI", "OMIM", "normalized_id", "UniProt ID", "id"),
+    ],
+)
+def test_the_id_may_stand_under_many_names(key):
+    infons = {"type": "Chemical", "valid": "true", "annotator_id": "5", "sentence_id": "1", key: "C1"}
+    title = TITLE | {"annotations": [TITLE["annotations"][0] | {"infons": infons}]}
+    assert bioc.parse(RECORD | {"passages": [title, BODY]}) == EXPECTED
+
+
+def test_an_annotation_with_no_location_is_counted_with_its_relations():
+    title = TITLE | {"annotations": [*TITLE["annotations"], {"id": "S", "infons": {"type": "Species"}}]}
+    relation = {"infons": {"type": "In"}, "nodes": [{"refid": "Chemical"}, {"refid": "S"}]}
+    document = bioc.parse(RECORD | {"passages": [title, BODY], "relations": [relation]})
+    assert document.entities == EXPECTED.entities
+    assert [what for what, _ in document.passed_over] == ["annotation", "relation"]
+
+
+def test_names_that_start_again_in_each_passage_are_looked_up_there():
+    def passage(offset, ids):
+        marks = [annotation("Gene", id, (offset + 2 * i, 1)) | {"id": str(i)} for i, id in enumerate(ids)]
+        relation = {"infons": {"type": "Bind"}, "nodes": [{"refid": "0"}, {"refid": "1"}]}
+        return {"offset": offset, "text": "A B", "annotations": marks, "relations": [relation]}
+
+    passages = [passage(0, "12"), passage(4, "34")]
+    document = bioc.parse({"id": "1", "passages": passages, "relations": passages[0]["relations"]})
+    assert document.relations == (Relation("1", "2", "Bind"), Relation("3", "4", "Bind"))
+    assert document.unread_relations == 1  # the document's own could mean either
+
+
+def test_byte_offsets_count_from_each_passage():
+    marks = [annotation("Chemical", "C1", (20, 10)) | {"text": "β-zorbium"}, annotation("Disease", "D1", (36, 4))]
+    passages = [
+        {"offset": 0, "text": "Ménière's"},
+        {"offset": 14, "text": "5 µg β-zorbium gave gout", "annotations": marks},
+    ]
+    assert [e.name for e in bioc.parse({"id": "1", "passages": passages}).entities] == ["β-zorbium", "gout"]
+
+
+@pytest.mark.parametrize(
+    ("record", "annotated", "labelled"),
+    [
+        (RECORD | {"relations": []}, True, True),
+        ({"id": "1", "passages": [TITLE]}, True, False),
+        ({"id": "1", "passages": [TITLE | {"annotations": []}], "relations": []}, False, False),
+        (RECORD | {"passages": [TITLE | {"annotations": []}]}, False, True),
+    ],
+)
+def test_what_a_document_brings(record, annotated, labelled):
+    document = bioc.parse(record)
+    assert (document.annotated, document.labelled) == (annotated, labelled)
 
 
 def test_a_null_id_is_counted():
@@ -87,13 +159,14 @@ def test_a_null_id_is_counted():
 def test_an_error_gives_the_offsets_of_the_file():
     body = BODY | {"annotations": [annotation("Disease", "D1", (50, 5)) | {"text": "skin"}]}
     with pytest.raises(InputError, match="offsets 50-55 hold 'liver', not 'skin'"):
-        bioc.parse(RECORD | {"passages": [TITLE, body]})
+        bioc.parse(RECORD | {"passages": [body]})
 
 
 @pytest.mark.parametrize("passages", [[TITLE | {"text": None}, BODY], [TITLE, BODY | {"text": None}]])
 def test_an_annotation_never_moves_to_another_passage(passages):
-    with pytest.raises(InputError, match="no passage has text at offset"):
-        bioc.parse(RECORD | {"passages": passages})
+    document = bioc.parse(RECORD | {"passages": passages})
+    assert {entity.name for entity in document.entities} == {document.text}
+    assert [what for what, _ in document.passed_over] == ["mention"]
 
 
 def test_broken_xml_keeps_the_documents_before_it():

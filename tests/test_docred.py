@@ -67,13 +67,27 @@ def test_an_empty_sentence_is_dropped_and_the_evidence_follows():
     assert parse(sents=[]).borders == (0,)
 
 
+def test_labels_may_come_as_columns_and_numbers_as_strings():
+    columns = {"head": [1], "tail": ["0"], "relation_id": ["P1"], "relation_text": ["x"], "evidence": [["1"]]}
+    labels = [{"h": 1, "t": 0, "r": "P1", "evidence": [1]}]
+    assert parse([mention("Zorb", "1", "0", "1")], [ADA], labels=columns) == parse([ZORB], [ADA], labels=labels)
+
+
+def test_an_odd_mention_or_label_is_counted():
+    labels = [{"h": 0, "t": 1, "r": "P1"}, {"h": 0, "t": -1, "r": "P1"}, {"h": 0, "t": 1}]
+    document = parse([ADA], [ZORB, mention("x", 7, 0, 1)], labels=labels)
+    assert (document.entities, document.relations) == (parse([ADA], [ZORB]).entities, (Relation("0", "1", "P1"),))
+    assert [what for what, _ in document.passed_over] == ["mention", "relation", "relation"]
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
         ({"vertexSet": [[]]}, "entity 0 has no mention"),
         ({"vertexSet": [[mention("x", 1, 3, 5)]]}, "which has 4 tokens"),
         ({"vertexSet": [[mention("x", -1, 0, 1)]]}, "sentence -1"),
-        ({"labels": [{"h": 0, "t": -1, "r": "P1"}]}, "entities 0 and -1"),
+        ({"vertexSet": [[mention("Ada", 0, 1, 2)], [mention("New Zorb", 0, 3, 5)]]}, "seem to count from 1;"),
+        ({"vertexSet": [[mention("New Zorb", 0, 2, 3)]]}, "seem to include their end"),
         ({"sents": ["Ada left"]}, "'sents' holds"),
         ({"sents": [["Ada", 1]]}, "no string"),
         ({"title": None}, "'title' is missing"),

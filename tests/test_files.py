@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import pickle
 import random
 import sys
 import tracemalloc
@@ -10,6 +11,7 @@ import pytest
 from docgraph.document import Document
 from docgraph.errors import InputError
 from docgraph.formats import files
+from docgraph.formats.text import raw_document
 
 pytest.importorskip("ijson")
 
@@ -59,6 +61,15 @@ FORMATS = {
     "pubtator3": lambda ids: dumps({"PubTator3": list(map(bioc, ids))}),
     "docred": lambda ids: dumps(list(map(docred, ids))),
 }
+ARTICLE = """<PubmedArticle><MedlineCitation><PMID>{}</PMID><Article><ArticleTitle>Zörb tea.</ArticleTitle>
+<Abstract><AbstractText>Gout came.</AbstractText></Abstract></Article></MedlineCitation></PubmedArticle>"""
+RAW_FORMATS = {
+    "pubmed xml": lambda ids: f"<PubmedArticleSet>{''.join(map(ARTICLE.format, ids))}</PubmedArticleSet>",
+    "nbib": lambda ids: "".join(f"PMID- {i}\nTI  - Zörb tea.\nAB  - Gout\n      came.\n\n" for i in ids),
+    "csv": lambda ids: "pmid,title,abstract\n" + "".join(f"{i},Zörb tea.,Gout came.\n" for i in ids),
+    "raw json lines": lambda ids: "".join(dumps({"id": i, "text": "Zörb tea. Gout came."}) + "\n" for i in ids),
+    "raw pubtator": lambda ids: "".join(f"{i}|t|Zörb tea.\n{i}|a|Gout came.\n\n" for i in ids),
+}
 
 
 @pytest.fixture
@@ -77,9 +88,21 @@ def test_every_format_gives_the_same_documents(read, format):
     assert documents == read(pubtator(1) + pubtator(2))
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", RAW_FORMATS)
+def test_every_raw_format_gives_the_same_documents(read, format):
+    documents = read(RAW_FORMATS[format]([1, 2]))
+    assert documents == [raw_document(id, "Zörb tea. Gout came.") for id in "12"]
+
+
+@pytest.mark.parametrize("format", FORMATS | RAW_FORMATS)
+def test_records_can_be_parsed_in_another_process(read, tmp_path, format):
+    documents = read((FORMATS | RAW_FORMATS)[format]([1, 2]))
+    assert [files.parse(pickle.loads(pickle.dumps(record))) for record in files.split(tmp_path / "input")] == documents
+
+
+@pytest.mark.parametrize("format", FORMATS | RAW_FORMATS)
 def test_gzip_windows_and_standard_input(read, monkeypatch, format):
-    text = FORMATS[format]([1, 2])
+    text = (FORMATS | RAW_FORMATS)[format]([1, 2])
     clean = read(text)
     assert [document.tokens[0] for document in clean] == ["Zörb", "Zörb"]
     windows = f"\n{text}\n".replace("\n", "\r\n").encode("utf-8-sig")
@@ -96,12 +119,12 @@ def test_gzip_windows_and_standard_input(read, monkeypatch, format):
         (b"", "holds no document"),
         (b" \n", "holds no document"),
         (b"[]", "holds no document"),
-        (b"Some prose.", "an unknown format"),
-        (pubtator(1).encode("utf-16"), "in UTF-8"),
+        (pubtator(1).encode("utf-16"), "in UTF-16"),
+        (pubtator(1).encode("utf-16-le"), "in UTF-16"),
         (gzip.compress(pubtator(1).encode())[:-9], "a damaged gzip file"),
         (b'{"id": "1", "text": "\\ud800", "mentions": []}', "not valid UTF-8"),
         (b'{"id": ' + b"[" * 100_000, "broken JSON"),
-        (b"<document>" + b"<passage>" * 5000 + b"</passage>" * 5000 + b"</document>", "nested too deeply"),
+        (b"<a>" * 5000 + b"</a>" * 5000, "holds no document"),
     ],
     ids=range(9),
 )
@@ -131,16 +154,24 @@ def test_reading_goes_on_after_a_broken_document(read, content, message):
     assert isinstance(error, InputError) and message in str(error)
 
 
+@pytest.mark.parametrize(
+    "line", ["{oops", "{", "oops", '{"id": "0", "text": "cut sho', 'ort", "mentions": []}', "[1, 2"]
+)
+def test_a_bad_first_json_line_costs_only_itself(read, line):
+    error, *documents = read(f"{line}\n{FORMATS['json lines']([1, 2])}")
+    assert "line 1: broken JSON" in str(error) and [document.id for document in documents] == ["1", "2"]
+
+
 @pytest.mark.parametrize("ending", ["", "oops]"])
 def test_broken_json_keeps_the_documents_before_it(read, ending):
     document, error = read(f"[{dumps(docred(1))}, {ending}")
     assert document.id == "1" and "broken JSON after 1 documents" in str(error)
 
 
-@pytest.mark.parametrize("format", ["pubtator", "json lines", "bioc xml", "pubtator3"])
+@pytest.mark.parametrize("format", ["pubtator", "json lines", "bioc xml", "pubtator3", "pubmed xml", "nbib", "csv"])
 def test_memory_does_not_grow_with_the_file(tmp_path, format):
     def peak(count):
-        (tmp_path / "input").write_text(FORMATS[format](range(count)), "utf-8")
+        (tmp_path / "input").write_text((FORMATS | RAW_FORMATS)[format](range(count)), "utf-8")
         tracemalloc.start()
         try:
             assert sum(isinstance(result, Document) for result in files.read(tmp_path / "input")) == count
@@ -148,7 +179,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, format):
         finally:
             tracemalloc.stop()
 
-    assert peak(3000) - peak(1000) < 2000 * 200  # a document, if kept, would take over 1,000 bytes
+    assert peak(1000) - peak(500) < 500 * 200  # a document, if kept, would take over 1,000 bytes
 
 
 def check(results):
@@ -161,10 +192,10 @@ def check(results):
             assert all(0 <= m.start < m.end <= len(result.tokens) for e in result.entities for m in e.mentions)
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", FORMATS | RAW_FORMATS)
 def test_mangled_bytes_give_a_result_or_a_one_line_error(read, format):
     rng = random.Random(format)
-    clean = FORMATS[format]([1, 2]).encode()
+    clean = (FORMATS | RAW_FORMATS)[format]([1, 2]).encode()
     junk = [b"", b"9" * 5000, "²".encode(), *(bytes([byte]) for byte in b'\x00\xff\t\n\r |-.09"\\<>&[]{},')]
     for _ in range(300):
         content = bytearray(gzip.compress(clean, mtime=0) if rng.random() < 0.1 else clean)

@@ -35,7 +35,7 @@ def test_untidy_files_give_the_clean_result(tmp_path, old, new):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("\t0\t4", "\t1\t4", "anns.txt, line 3, document '11': offsets 1-4"),
+        ("\t11\t15", "\t12\t16", "anns.txt, line 2, document '22': offsets 12-16"),
         ("22\t", "44\t", "anns.txt: '44' is not in abstracts.txt"),
         ("11,1,D1", "55,1,D1", "labels.csv: '55' is not in abstracts.txt"),
         ("at all", "at\nall", "abstracts.txt, line 11"),

@@ -20,6 +20,30 @@ def test_whole_numbers_may_have_a_point():
     )
 
 
+def test_numbers_may_be_strings_and_keys_in_any_case():
+    mentions = [ADA | {"start": "0", "end": " 3.0"}, RECORD["mentions"][1]]
+    assert jsonl.parse({"ID": "7", "Text": RECORD["text"], "Mentions": mentions}) == jsonl.parse(RECORD)
+
+
+def test_only_a_missing_list_of_mentions_asks_for_a_tagger():
+    assert jsonl.parse(RECORD | {"mentions": []}).annotated
+    raw = jsonl.parse({"pmid": 3, "title": "Tea", "abstract": "It hurt.", "entities": [{}, {}]})
+    assert (raw.id, raw.text, raw.borders, raw.annotated, raw.labelled) == (
+        "3",
+        "Tea It hurt.",
+        (0, 1, 4),
+        False,
+        False,
+    )
+    assert raw.passed_over == (("annotation", "under 'entities' rather than 'mentions'"),) * 2
+
+
+def test_an_odd_mention_or_relation_is_counted():
+    document = jsonl.parse(RECORD | {"mentions": [*RECORD["mentions"], {"start": 4}], "relations": [{"head": "x"}]})
+    assert document.entities == jsonl.parse(RECORD).entities
+    assert ([what for what, _ in document.passed_over], document.unread_relations) == (["mention", "relation"], 1)
+
+
 def test_relations_make_a_document_labelled():
     document = jsonl.parse(RECORD | {"relations": [{"head": "Lee, Ada", "tail": 5, "relation": "left"}]})
     assert (document.relations, document.labelled) == ((Relation("Lee, Ada", "5", "left"),), True)

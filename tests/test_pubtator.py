@@ -66,31 +66,54 @@ def test_a_space_after_the_title_may_be_counted_in_the_offsets():
 
 
 @pytest.mark.parametrize(
-    ("type", "ids", "expected"),
+    ("old", "new", "what"),
     [
-        ("GeneOrGeneProduct", "11, 22", ["11", "22"]),
-        ("Gene", "11;22", ["11", "22"]),
-        ("Disease", "D1|-1", ["D1"]),
-        ("SequenceVariant", "c|DEL|1_2|,rs1", ["c|DEL|1_2|", "rs1"]),
-        ("ProteinMutation", "tmVar:p|SUB|A|1|G;HGVS:p.A1G", ["tmVar:p|SUB|A|1|G;HGVS:p.A1G"]),
-        ("Chemical", "-", [None]),
+        ("\t52\t55", "\t53\t56", "mention"),
+        ("\t52\t55", "\t52\tx", "mention"),
+        ("\t52\t55\ttea\t", " 52 55 tea ", "mention"),
+        ("\t52\t55\ttea", "\t66\t77\tNO ABSTRACT", "mention"),
+        ("1\t52", "9\t52", "mention"),
+        ("1\tCID", "# a | note | here\n1\tCID", "line"),
+        ("1\tCID", "9\tCID\tA\tB\n1\tCID", "line"),
+        ("1|t|", "# made by hand\n\n1|t|", "line"),
+        ("\n\n", "\n\n-----\n\n", "line"),
+        ("1\tCID", "1\tCID\tC9\n1\tCID", "relation"),
     ],
 )
-def test_composite_ids(type, ids, expected):
-    assert [id for *_, id in pubtator.split_ids(0, 1, type, ids)] == expected
+def test_one_odd_line_is_counted_and_never_costs_its_document(old, new, what):
+    (first, second), clean = read(CLEAN.replace(old, new)), read(CLEAN)
+    assert (first.entities, first.relations, second) == (clean[0].entities, clean[0].relations, clean[1])
+    assert [kind for kind, _ in first.passed_over] == [what]
+
+
+@pytest.mark.parametrize("names", [("title", "abstract", "body"), ("front", "title_1", "paragraph"), ("t", "a", "a")])
+def test_named_passages_are_joined_by_one_space(names):
+    lines = [f"5|{name}|{text}" for name, text in zip(names, ["Tea", "It hurt", "Gout came"], strict=True)]
+    first, second = read("\n".join([*lines, "5\t12\t16\tGout\tDisease\tD1", ""]) * 2)
+    assert first == second
+    assert (first.text, first.borders, first.entities[0].name) == ("Tea It hurt Gout came", (0, 1, 3, 5), "Gout")
+    assert read(first.source) == [first]
+
+
+def test_a_document_with_no_mention_is_raw():
+    bare, related = read("1|t|Tea\n1|a|It hurt.\n\n2|t|Tea\n2\tCID\tC1\tD1\n")
+    assert (bare.annotated, bare.labelled, bare.borders) == (False, False, (0, 1, 4))
+    assert (related.annotated, related.labelled, related.relations) == (False, True, (Relation("C1", "D1", "CID"),))
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("\t0\t7", "\t1\t8", "f, line 3, document '1': offsets 1-8 hold 'orbium ', not 'Zorbium'"),
-        ("\t0\t7", "\t0\tx", "f, line 3, document '1': a malformed mention"),
-        ("\t0\t7\tZorbium\t", " 0 7 Zorbium ", "f, line 3, document '1': found"),
-        ("1\tCID", "9\tCID", "f, line 6, document '1': found"),
+        ("|t|Z", "|t|>Z", "f, line 3, document '1': offsets 0-7 hold '>Zorbiu', not 'Zorbium'"),
+        ("|a|l", "|a|a l", "f, line 4, document '1': offsets 21-42 hold 'a liver and skin dama'"),
+        ("\n1\t", "\nPMID1\t", "f, line 3, document '1': a malformed mention"),
+        ("\t", " ", "f, line 3, document '1': a malformed mention"),
         ("1|t|Zorbium | naïve rats", "", "f, line 2: found '1|a|liver"),
+        ("|", " ", "f, line 1: found '1 t Zorbium"),
     ],
 )
 def test_a_broken_document_is_named_and_the_next_is_read(old, new, message):
-    error, document = read(CLEAN.replace(old, new))
+    first, second = CLEAN.split("\n\n")
+    error, document = read(f"{first.replace(old, new)}\n\n{second}")
     assert isinstance(error, InputError) and str(error).startswith(message)
     assert isinstance(document, Document) and document == read(CLEAN)[1]

@@ -45,6 +45,7 @@ def count_pairs(documents, head, tail):
 def test_cdr(split, lines, entities, pairs, relations, intra):
     documents = read(f"cdr/CDR_{split}Set.PubTator.txt")
     assert (len(documents), count(documents, "entities"), count(documents, "relations")) == (500, entities, relations)
+    assert count(documents, "passed_over") == 0
     assert sum(document.source.count("\n") - 1 for document in documents) == lines
     assert count_pairs(documents, "Chemical", "Disease") == pairs
     inside = 0

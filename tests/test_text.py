@@ -1,11 +1,12 @@
 import random
 from itertools import pairwise
 
+import numpy as np
 import pytest
 
 from docgraph.document import Entity, Mention, Relation
 from docgraph.errors import InputError
-from docgraph.formats.text import build_document
+from docgraph.formats.text import build_document, raw_document, with_mentions
 
 
 def sentences(document):
@@ -63,6 +64,41 @@ def test_mentions_without_an_id_are_only_counted():
     document = build_document("1", "antiasthma tea", [(4, 10, "Disease", None), (11, 14, "Chemical", "")])
     assert document.tokens == ("antiasthma", "tea")
     assert (document.entities, document.unlinked) == ((), ("Chemical", "Disease"))
+    assert document.unlinked_spans == ((4, 10, "Disease"), (11, 14, "Chemical"))
+
+
+def test_a_raw_document_keeps_its_id_title_and_relations_when_it_gets_mentions():
+    raw = raw_document("7", "Zorb tea gout came", [9], [Relation("C1", "D1", "CID")])
+    document = with_mentions(raw, [(9, 13, "Disease", "D1"), (0, 8, "Chemical", "C1")], {"D1": "Gout"})
+    assert (raw.annotated, document.annotated, document.labelled) == (False, True, True)
+    assert (document.id, document.borders, document.relations) == ("7", (0, 2, 4), raw.relations)
+    assert [(entity.name, entity.preferred_name) for entity in document.entities] == [
+        ("Zorb tea", None),
+        ("gout", "Gout"),
+    ]
+
+
+def test_numbers_lists_and_arrays_are_taken_for_what_they_mean():
+    expected = build_document("7", "ab cd", [(0, 2, "Gene", "0"), (3, 5, "Gene", "12")], [Relation("0", "12", "R")])
+    assert build_document(7, "ab cd", [[0, 2, "Gene", 0], ["3", 5.0, "Gene", np.int64(12)]], [[0, 12, "R"]]) == expected
+    mentions = np.array([[0, 2, "Gene", 0], [3, 5, "Gene", 12]])
+    assert build_document(np.int32(7), "ab cd", mentions, [Relation(0, 12, "R")]) == expected
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"id": None}, {"text": None}, {"text": b"ab"}, {"mentions": None}, {"mentions": (0, 2, "Gene", "1")}]
+    + [{"mentions": [m]} for m in [(0, 2, "Gene"), (0, 1.5, "Gene", "1"), (0, 2, None, "1"), (0, 2, "Gene", ["1"])]]
+    + [{"mentions": [{"start": 0, "end": 2, "type": "Gene", "id": "1"}]}, {"relations": ["abc"]}, {"breaks": ["x"]}],
+)
+def test_anything_else_is_an_input_error(changes):
+    with pytest.raises(InputError):
+        build_document(**{"id": "1", "text": "ab cd", "mentions": []} | changes)
+
+
+def test_ascii_text_is_cut_as_any_other():
+    text = "".join(random.Random(0).choices([*map(chr, range(128)), "1.5", "a1.", " "], k=5000))
+    assert raw_document("1", text).tokens == raw_document("1", text + " é").tokens[:-1]
 
 
 def test_one_id_under_two_types_gives_two_entities():
@@ -95,6 +131,7 @@ def test_random_documents_keep_every_promise_of_the_type(seed):
         assert len({(mention.start, mention.end) for mention in entity.mentions}) == len(entity.mentions)
         for mention in entity.mentions:
             assert "".join(document.tokens[mention.start : mention.end]) == "".join(mention.text.split())
+            assert text[mention.start_char : mention.end_char] == mention.text
             assert not any(mention.start < border < mention.end for border in document.borders)
 
     other = build_document("1", text, rng.sample(mentions * 2, 2 * len(mentions)), [Relation("4", "1", "R")])

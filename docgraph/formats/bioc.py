@@ -1,86 +1,74 @@
 """BioC, as JSON or XML: passages at offsets, with annotations and relations described by infons."""
 
+import re
 from bisect import bisect_right
-from collections.abc import Iterator
-from itertools import accumulate
-from typing import IO, Any
-from xml.etree import ElementTree
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+from xml.etree.ElementTree import Element
 
 from docgraph.document import Document, Relation
 from docgraph.errors import InputError
-from docgraph.formats.pubtator import OFFSET, split_ids
-from docgraph.formats.records import Record, get, get_list
-from docgraph.formats.text import Annotation, build_document, check_mention, raw_document
+from docgraph.formats.annotations import Annotations, LineError, Mark
+from docgraph.formats.ids import split_ids
+from docgraph.formats.records import get, get_list, plain_name
+from docgraph.formats.text import join_passages
 
-ID_KEYS = ("identifier", "mesh", "ncbi gene", "ncbi taxonomy", "concept_id")
+Passage = tuple[int, int, int]  # its offset in the file, and its start and end in the document's text
+
+ID_KEY = re.compile(  # taggers and editors each name it in their own way
+    r"(?:ncbi)?(?:mesh|omim|chebi|cui|umls|umlscui|entrez|entrezgene|uniprot|taxonomy|cellosaurus|do|mondo|hpo|go"
+    r"|drugbank|rxnorm|snomed|snomedct|tmvar|dbsnp)(?:ids?)?|ncbigene|.*identifiers?"
+    r"|(?:ncbi)?(?:concept|normalized|gene|protein|organism|species|tax|taxon|chemical|disease|db|kb|)ids?"
+)
 ROLE_KEYS = (("entity1", "entity2"), ("role1", "role2"), ("chemical", "disease"), ("gene1", "gene2"))
+HEAD_ROLE = re.compile(r".*1|head|subj|subject|source|from|cause|agent|chemical|drug")
+TAIL_ROLE = re.compile(r".*2|tail|obj|object|target|to|effect|theme|disease")
+PARTS = {"passage", "sentence", "annotation", "location", "relation", "node"}
 
 
-def read_xml(stream: IO[bytes], name: str) -> Iterator[Record | InputError]:
-    events = ElementTree.iterparse(stream, ("start", "end"))
-    open_elements: list[ElementTree.Element] = []
-    count = 0
-    try:
-        for event, element in events:
-            if event == "start":
-                open_elements.append(element)
-                continue
-            open_elements.pop()
-            if element.tag == "document":
-                count += 1
-                place = f"{name}, document {count} ({element.findtext('id', '').strip()!r:.40})"
-                yield Record(f"{place}: ", parse_element, element)
-                if open_elements:
-                    open_elements[-1].clear()  # or the tree would keep every document
-    except (ElementTree.ParseError, LookupError, ValueError) as error:  # the last two: an unknown declared encoding
-        yield InputError(f"{name}: broken XML after {count} documents ({error}); repair it or export it again")
-
-
-def parse_element(element: ElementTree.Element) -> Document:
-    return parse(as_json(element))
-
-
-def as_json(element: ElementTree.Element) -> dict[str, Any]:
+def as_json(element: Element, depth: int = 4) -> dict[str, Any]:
     """An XML element in the shape that BioC JSON gives it, so that one parser serves both."""
-    record: dict[str, Any] = {key: element.get(key) for key in ("id", "refid", "offset", "length")}
-    record["infons"] = {}
+    record: dict[str, Any] = {**element.attrib, "infons": {}}
     for child in element:
         if child.tag == "infon":
             record["infons"][child.get("key", "")] = child.text or ""
         elif child.tag in ("id", "offset", "text"):
-            record[child.tag] = child.text or ""
-        elif child.tag in ("passage", "sentence", "annotation", "location", "relation", "node"):
-            record.setdefault(child.tag + "s", []).append(as_json(child))
-    for key in ("offset", "length"):
-        if record[key] and OFFSET.fullmatch(record[key].strip()):
-            record[key] = int(record[key])
+            record[child.tag] = "".join(child.itertext())
+        elif child.tag in PARTS and depth:
+            if not isinstance(record.get(child.tag + "s"), list):
+                record[child.tag + "s"] = []
+            record[child.tag + "s"].append(as_json(child, depth - 1))
     return record
 
 
-def parse(record: Any) -> Document:
+def parse(record: Any, default_id: str = "") -> Document:
     passages = get_list(record, "passages", dict)
     kept = [passage for passage in passages if not is_reference(passage)]
-    parts = [part for passage in kept for part in (passage, *get_list(passage, "sentences", dict, []))]
+    parts = [record, *(part for passage in kept for part in (passage, *get_list(passage, "sentences", dict, [])))]
 
     pieces = sorted((get(part, "offset", int), get(part, "text", str).rstrip()) for part in text_bearers(kept))
-    text = " ".join(piece for _, piece in pieces)  # one space, whatever gaps the offsets leave
-    breaks = list(accumulate((len(piece) + 1 for _, piece in pieces), initial=0))
-    offsets = [offset for offset, _ in pieces]
+    text, breaks = join_passages(piece for _, piece in pieces)  # one space, whatever gaps the offsets leave
+    places = [(offset, start, start + len(piece)) for (offset, piece), start in zip(pieces, breaks, strict=True)]
 
-    mentions, ids = [], {}
-    for part in (record, *parts):
-        for annotation in get_list(part, "annotations", dict, []):
-            found = parse_annotation(annotation, text, offsets, breaks)
-            ids[get(annotation, "id", str, "")] = [id for *_, id in found if id]
-            mentions += found
-    labels = [label for part in (record, *parts) for label in get_list(part, "relations", dict, [])]
-    relations = [relation for label in labels for relation in parse_relation(label, ids)]
+    found = Annotations()
+    names = [read_annotations(part, places, found) for part in parts]
+    everywhere: dict[str, int | None] = {}
+    for name, index in (item for own in names for item in own.items()):
+        everywhere[name] = None if name in everywhere else index  # some tools number each passage's from 0
+    for part, own in zip(parts, names, strict=True):
+        for label in get(part, "relations", list, []):
+            try:
+                read_relation(label, ChainMap(own, everywhere), found)
+            except InputError:
+                found.passed_over.append(("relation", "without a type and exactly two known ends"))
+
     front = infons(passages[0]) if passages else {}
-    pmid = get(record, "pmid", str, "") or get(front, "article-id_pmid", str, "")  # a full text's id is its PMC number
-    id = (pmid or get(record, "id", str)).strip()
-    if not mentions:
-        return raw_document(id, text, breaks[:-1], relations)
-    return build_document(id, text, mentions, relations, breaks[:-1])
+    pmid = get(record, "pmid", str, "") or get(front, "articleidpmid", str, "")  # a full text's id is its PMC number
+    has_a_place = any(part.get("relations") is not None for part in parts)
+    labelled = has_a_place and any(part.get("relations") or part.get("annotations") for part in parts)
+    return found.document((pmid or get(record, "id", str, "")).strip() or default_id, text, breaks, labelled)
 
 
 def text_bearers(passages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
@@ -92,49 +80,71 @@ def text_bearers(passages: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
             yield from (part for part in get(passage, "sentences", list, []) if get(part, "text", str, "").strip())
 
 
-def infons(record: dict[str, Any]) -> dict[str, Any]:
-    return {key.lower(): value for key, value in get(record, "infons", dict, {}).items()}
+@lru_cache(maxsize=256)
+def infon_name(key: str) -> str:
+    name = plain_name(key)
+    return name if name == "identifier" or not ID_KEY.fullmatch(name) else f"identifier {name}"
+
+
+def infons(record: Any) -> dict[str, Any]:
+    return {infon_name(key): value for key, value in get(record, "infons", dict, {}).items()}
 
 
 def is_reference(passage: dict[str, Any]) -> bool:
-    return any(get(infons(passage), key, str, "").lower() == "ref" for key in ("section_type", "type"))
+    return any(get(infons(passage), key, str, "").lower() == "ref" for key in ("sectiontype", "type"))
 
 
-def parse_annotation(annotation: dict[str, Any], text: str, offsets: list[int], breaks: list[int]) -> list[Annotation]:
-    """Its mentions in `text`, where the passage at `offsets[i]` of the file starts at `breaks[i]`."""
-    about = infons(annotation)
-    if about.get("compositerole") == "IndividualMention":  # CDR repeats the parts of a composite mention
-        return []
-    locations = get_list(annotation, "locations", dict)
-    if not locations:
-        raise InputError(f"annotation {annotation.get('id')!r:.40} has no location; give it an offset and a length")
-    first = min(get(location, "offset", int) for location in locations)
-    passage = bisect_right(offsets, first) - 1
-    shift = breaks[passage] - offsets[passage] if passage >= 0 else None
-    if shift is None or first + shift >= breaks[passage + 1]:
-        raise InputError(f"no passage has text at offset {first}; correct the annotation, or add the text")
-    start = shift + first
-    end = shift + max(location["offset"] + get(location, "length", int) for location in locations)
-    if len(locations) == 1 and annotation.get("text") is not None:  # several pieces cover all that lies between them
-        check_mention(text, start, end, get(annotation, "text", str), shift)
-    ids = next((get(about, key, str, "") for key in ID_KEYS if key in about), "")
-    return split_ids(start, end, get(about, "type", str).strip(), ids)
+def read_annotations(part: dict[str, Any], places: list[Passage], found: Annotations) -> dict[str, int | None]:
+    """Adds the part's annotations to `found`, and returns the index of each one's mark by its name in the file."""
+    names: dict[str, int | None] = {}
+    for annotation in get(part, "annotations", list, []):
+        try:
+            about = infons(annotation)
+            if about.get("compositerole") == "IndividualMention":  # CDR repeats the parts of a composite mention
+                continue
+            name = get(annotation, "id", str, "")
+            if not annotation.get("locations"):
+                found.passed_over.append(("annotation", "with no location"))
+                continue
+            found.marks.append(mark_of(annotation, about, places))
+            names[name] = len(found.marks) - 1
+        except InputError as error:
+            found.malformed.append(LineError(str(error)))
+    return names
 
 
-def parse_relation(label: dict[str, Any], ids: dict[str, list[str]]) -> list[Relation]:
+def mark_of(annotation: dict[str, Any], about: dict[str, Any], places: list[Passage]) -> Mark:
+    locations = [(get(at, "offset", int), get(at, "length", int)) for at in get(annotation, "locations", list)]
+    start, end = min(locations)[0], max(map(sum, locations))  # several pieces cover all that lies between them
+    quote = get(annotation, "text", str, "") if len(locations) == 1 else ""
+    passage = bisect_right(places, (start + 1,)) - 1
+    type = get(about, "type", str).strip()
+    ids = None
+    for key in sorted(key for key in about if key.startswith("identifier")):  # "identifier" itself comes first
+        ids = () if about[key] is None else split_ids(type, get(about, key, str))
+        if ids or (ids is not None and key == "identifier"):
+            break
+    return Mark(start, end, type, ids, quote, passage=places[passage] if passage >= 0 else (0, 0, 0))
+
+
+def read_relation(label: Any, names: Mapping[str, int | None], found: Annotations) -> None:
     """A relation names its entities in its infons, as NCBI's corpora do, or points to two annotations."""
     about = infons(label)
-    type = get(about, "relation" if "relation" in about else "type", str).strip()
+    type = get(about, next((key for key in ("relation", "relationtype") if key in about), "type"), str).strip()
     for head, tail in ROLE_KEYS:
         if head in about and tail in about:
-            return [Relation(role_id(about, head), role_id(about, tail), type)]
-    nodes = [get(node, "refid", str) for node in get_list(label, "nodes", dict, [])]
-    if len(nodes) != 2 or not all(node in ids for node in nodes):
-        raise InputError(
-            f"relation {label.get('id')!r:.40} does not join two entities; give it the infons 'entity1' and "
-            "'entity2', or two nodes that refer to annotations"
-        )
-    return [Relation(head, tail, type) for head in ids[nodes[0]] for tail in ids[nodes[1]]]
+            found.relations.append(Relation(role_id(about, head), role_id(about, tail), type))
+            return
+    ends = [names.get(get(node, "refid", str)) for node in sorted(get(label, "nodes", list), key=role_rank)]
+    if len(ends) != 2 or ends[0] is None or ends[1] is None:
+        raise InputError("not a relation between two annotations")
+    found.links.append((ends[0], ends[1], type))
+
+
+def role_rank(node: Any) -> int:
+    """Puts the head first. Roles that say nothing leave the file's order."""
+    role = plain_name(get(node, "role", str, ""))
+    return bool(TAIL_ROLE.fullmatch(role)) - bool(HEAD_ROLE.fullmatch(role))
 
 
 def role_id(about: dict[str, Any], key: str) -> str:

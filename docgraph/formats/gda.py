@@ -12,18 +12,23 @@ from docgraph.document import Document, Relation
 from docgraph.errors import InputError
 from docgraph.formats import pubtator
 from docgraph.formats.pubtator import Line
-from docgraph.formats.records import without_errors
+from docgraph.formats.records import Record, parse, without_errors
 
 COLUMNS = ("pmid", "geneid", "diseaseid", "label")
 
 
 def read(folder: str | PathLike[str]) -> list[Document]:
     """Every document, with a "GDA" relation from gene to disease for each positive label. Raises the first error."""
-    return without_errors(stream(Path(folder)))
+    return without_errors(map(parse, split(Path(folder))))
 
 
-def stream(folder: Path) -> Iterator[Document | InputError]:
-    """Each document, or the error in its place. The mention and label files are in no order, so they are held whole."""
+def is_folder(folder: Path) -> bool:
+    """One of its files may be missing, so that this is what the error says."""
+    return sum((folder / name).is_file() for name in ("abstracts.txt", "anns.txt", "labels.csv")) >= 2
+
+
+def split(folder: Path) -> Iterator[Record | InputError]:
+    """The mention and label files are in no order, so they are held whole."""
     try:
         relations = read_labels(folder / "labels.csv")
         mentions = defaultdict(list)
@@ -34,18 +39,17 @@ def stream(folder: Path) -> Iterator[Document | InputError]:
         strays = [("anns.txt", mentions.keys() - known), ("labels.csv", relations.keys() - known)]
         for number, pmid, texts in abstracts:
             passages = [(number, f"{pmid}|{kind}|{text}") for kind, text in zip("ta", texts, strict=False)]
-            try:
-                document = pubtator.parse(passages + mentions[pmid])
-                yield replace(
-                    document, relations=tuple(sorted(relations[pmid])), annotated=True, labelled=True, source=""
-                )
-            except InputError as error:
-                yield InputError(f"{folder / 'anns.txt'}, {error}")
+            yield Record(f"{folder / 'anns.txt'}, ", parse_block, (passages + mentions[pmid], relations[pmid]))
         for name, pmids in strays:
             if pmids:
                 yield InputError(f"{folder / name}: {min(pmids)!r:.40} is not in abstracts.txt; add or correct it")
     except InputError as error:
         yield error
+
+
+def parse_block(item: tuple[list[Line], set[Relation]]) -> Document:
+    block, relations = item
+    return replace(pubtator.parse(block), relations=tuple(sorted(relations)), annotated=True, labelled=True, source="")
 
 
 def numbered_lines(path: Path) -> Iterator[Line]:

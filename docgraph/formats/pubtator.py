@@ -2,23 +2,23 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from sys import intern
 from typing import TextIO
 
 from docgraph.document import Document, Relation
 from docgraph.errors import InputError
+from docgraph.formats.annotations import Annotations, LineError, Mark
 from docgraph.formats.characters import Characters, Result
+from docgraph.formats.ids import split_ids
 from docgraph.formats.records import Record, checked_encoding
-from docgraph.formats.text import Annotation, build_document, check_mention, raw_document
+from docgraph.formats.text import join_passages
 
 Line = tuple[int, str]  # its number and its text
 
-PASSAGE = re.compile(r"([^|\t]+)\|([taTA])\|(.*)")
-OFFSET = re.compile(r"[0-9]{1,10}")
-VARIANT = re.compile("variant|mutation|snp", re.IGNORECASE)
+PASSAGE = re.compile(r"([^|\s#]+ *|[^|\t]+(?=\|[taTA]\|))\|([A-Za-z][\w -]{0,40})\|(.*)")
+OFFSETS = re.compile(r"([^\s#]+)\s+\d+\s+\d+\s")  # how a mention starts, even with spaces for its tabs
+MALFORMED = "a malformed mention; write it as 'ID start end text type id', with tabs between and this document's ID"
 BREAK = re.compile(r"[\t-\r\x1c-\x1e\x85\u2028\u2029]")  # what would end a field or a line
-NO_ID = {"", "-", "-1", "None"}
 
 
 def split(lines: Iterable[str], name: str) -> Iterator[Record]:
@@ -26,21 +26,26 @@ def split(lines: Iterable[str], name: str) -> Iterator[Record]:
 
 
 def blocks(lines: Iterable[str]) -> Iterator[list[Line]]:
-    """Each document's lines. Blank lines may be missing or astray, so they only count where the id changes."""
+    """Each document's lines. Blank lines may be missing or astray, and a note goes with the document beside it."""
     block: list[Line] = []
-    id, after_blank = "", False
+    id = opening = ""  # the block's id, and the name of its first passage
+    prefix = "\n"  # how its annotations start
+    after_blank = after_passage = False
     for number, line in enumerate(lines, 1):
         line = line.lstrip("\ufeff ").rstrip("\n")  # files joined with cat have byte-order marks inside
-        if not line.strip():
+        if line.startswith(prefix):
+            after_passage = False
+        elif not line.strip():
             after_blank = True
             continue
-        passage = PASSAGE.match(line)
-        owner = (passage[1] if passage else line.partition("\t")[0]).strip()
-        if block and ((passage and passage[2] in "tT") or (owner != id and (passage or after_blank))):
-            yield block
-            block = []
-        if not block:
-            id = owner
+        elif match := PASSAGE.match(line) or (after_blank and OFFSETS.match(line)):
+            owner, name = match[1].strip(), match[2].lower() if match.re is PASSAGE else None
+            if owner != id or name == "t" or (name == opening and (after_blank or not after_passage)):
+                if id:
+                    yield block
+                    block = []
+                id, opening, prefix = owner, name or "", f"{owner}\t"
+            after_passage = True
         block.append((number, line))
         after_blank = False
     if block:
@@ -49,64 +54,56 @@ def blocks(lines: Iterable[str]) -> Iterator[list[Line]]:
 
 def parse(block: list[Line]) -> Document:
     """One document from its lines. An error starts with "line N"."""
-    number, line = block[0]
-    head = PASSAGE.match(line)
-    if not head or head[2] not in "tT":
+    matches = [(number, line, PASSAGE.match(line) if "|" in line else None) for number, line in block]
+    passages = [(number, match) for number, _, match in matches if match]
+    if not passages or passages[0][1][2] in "aA":
+        number, line = (passages[0][0], passages[0][1][0]) if passages else block[0]
         raise InputError(f"line {number}: found {line[:40]!r}; start each document with 'ID|t|title'")
-    id, title = head[1].strip(), head[3]
-    body = PASSAGE.match(block[1][1]) if len(block) > 1 else None
-    abstract, rest = (body[3].rstrip(), block[2:]) if body else ("", block[1:])
+    first, id = passages[0][0], passages[0][1][1].strip()
+    found, kept = read_annotations(id, [(number, line) for number, line, match in matches if not match])
 
     # Spaces after a title are an editor's or the text's own; only the offsets can tell.
-    try:
-        return annotate(id, title.rstrip(), abstract, rest, number)
-    except InputError:
-        if title == title.rstrip():
-            raise
-        return annotate(id, title, abstract, rest, number)
+    texts = [match[3].rstrip() for _, match in passages]
+    spaced = [match[3] for _, match in passages[:-1]] + texts[-1:]
+    if spaced != texts:
+        spans = [mark[:2] for mark in found.marks]
+        texts = min(texts, spaced, key=lambda texts: found.misquoted(" ".join(texts), spans))
+    text, breaks = join_passages(texts)
 
-
-def annotate(id: str, title: str, abstract: str, lines: list[Line], first: int) -> Document:
-    text = f"{title} {abstract}" if abstract else title
-    source = [f"{id}|t|{title}", f"{id}|a|{abstract}"]
-    mentions: list[Annotation] = []
-    relations = []
+    names = [match[2].lower() for _, match in passages]
+    source = [f"{id}|{name}|{text}" for name, text in zip(names, texts, strict=True)]
+    source += [f"{id}|a|"] * (names == ["t"]) + kept
+    labelled = bool(found.marks or found.relations)
     try:
-        for number, line in lines:  # noqa: B007 (the error names it)
-            fields = [field.strip() for field in line.rstrip().split("\t")]
-            if fields[0] != id or len(fields) < 4:
-                raise InputError(
-                    f"found {line[:40]!r}; write a mention as 'ID start end text type id' and a relation as "
-                    "'ID type id id', with tabs between and this document's ID"
-                )
-            if len(fields) <= 5 and fields[1][:1].isalpha():
-                relations.append(Relation(intern(fields[2]), intern(fields[3]), intern(fields[1])))
-            else:
-                mentions += parse_mention(fields, text)
-                source.append(line.rstrip(" "))
-        number = first
-        document = (
-            build_document(id, text, mentions, relations, [len(title)])
-            if mentions
-            else raw_document(id, text, [len(title)], relations)
-        )
-        return checked_encoding(replace(document, source="\n".join(source)))
+        return checked_encoding(found.document(id, text.rstrip(), breaks, labelled, "\n".join(source)))
     except InputError as error:
-        raise InputError(f"line {number}, document {id!r:.40}: {error}") from None
+        raise InputError(f"line {getattr(error, 'line', first)}, document {id!r:.40}: {error}") from None
 
 
-def parse_mention(fields: list[str], text: str) -> list[Annotation]:
-    if len(fields) < 5 or not (OFFSET.fullmatch(fields[1]) and OFFSET.fullmatch(fields[2]) and fields[4]):
-        raise InputError("a malformed mention; write it as 'ID start end text type id', with tabs between")
-    start, end = int(fields[1]), int(fields[2])
-    check_mention(text, start, end, fields[3])
-    return split_ids(start, end, fields[4], fields[5] if len(fields) > 5 else "")
+def read_annotations(id: str, lines: list[Line]) -> tuple[Annotations, list[str]]:
+    """What the lines hold, and those of them that are mentions."""
+    found, kept = Annotations(), []
+    for number, line in lines:
+        fields = list(map(str.strip, line.rstrip().split("\t")))
+        own = fields[0] == id and len(fields) > 1
+        if own and len(fields) > 4 and is_offset(fields[1]) and is_offset(fields[2]) and fields[4]:
+            ids = split_ids(fields[4], fields[5]) if len(fields) > 5 else None
+            found.marks.append(Mark(int(fields[1]), int(fields[2]), fields[4], ids, fields[3], number))
+            kept.append(line.rstrip(" "))
+        elif own and fields[1][:1].isalpha() and len(fields) > 2:
+            if len(fields) > 3:
+                found.relations.append(Relation(intern(fields[2]), intern(fields[3]), intern(fields[1])))
+            else:
+                found.passed_over.append(("relation", "with only one end"))
+        elif (own and len(fields) > 2) or OFFSETS.match(line):
+            found.malformed.append(LineError(MALFORMED, number))
+        else:
+            found.passed_over.append(("line", "with no mention or relation of the document"))
+    return found, kept
 
 
-def split_ids(start: int, end: int, type: str, ids: str) -> list[Annotation]:
-    """One mention for each part of a composite id. In a variant's id, "|" and ";" are only punctuation."""
-    parts = [part.strip() for part in re.split("," if VARIANT.search(type) else "[,;|]", ids)]
-    return [(start, end, type, id) for id in parts if id not in NO_ID] or [(start, end, type, None)]
+def is_offset(field: str) -> bool:
+    return field.isdecimal() and len(field) <= 10
 
 
 def write_pubtator(results: Iterable[Result], file: TextIO) -> None:

@@ -1,0 +1,135 @@
+"""CSV and TSV: a raw document in each row, with its parts told by the columns' names."""
+
+import csv
+import re
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, dropwhile, islice
+from typing import Any, NamedTuple
+
+from docgraph.document import Document
+from docgraph.errors import InputError
+from docgraph.formats.records import Record, get, plain_name
+from docgraph.formats.text import MAX_CHARACTERS, join_passages, raw_document
+
+IDS = ("id", "pmid", "pubmedid", "docid", "documentid", "articleid", "externalid", "pmcid", "doi", "eid")
+TITLES = ("title", "articletitle", "documenttitle")
+ABSTRACTS = ("abstract", "abstracts", "abstracttext", "abstractnote")
+TEXTS = ("text", "fulltext", "body", "content")
+PUBMED_CSV = {"pmid", "title", "authors", "citation"}
+NO_ABSTRACT = {"[no abstract available]", "no abstract available", "no abstract available.", "na", "n/a", "nan"}
+MARKUP = re.compile(r"</?(?:b|i|u|em|strong|sub|sup)>|(</h4>)|(<h4>|</?p>|<br ?/?>)")  # Europe PMC leaves it in
+HEADER_LINES = 30  # the header is among this many
+
+
+class Header(NamedTuple):
+    line: int  # from 0
+    delimiter: str
+    names: list[str]
+
+
+def find_header(head: str, named_a_table: bool) -> Header | None:
+    """The line that names the most columns. Unless the file's name says "table", it must look like no prose."""
+    best, most = None, 0
+    for number, line in enumerate(head.split("\n", HEADER_LINES)[:HEADER_LINES]):
+        for delimiter in ",\t;|":
+            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
+            names = list(map(plain_name, cells))
+            id, title, abstract, text = (
+                any(name in names for name in kind) for kind in (IDS, TITLES, ABSTRACTS, TEXTS)
+            )
+            terse = len(cells) > 1 and f"{delimiter} " not in line and all(len(cell.split()) <= 6 for cell in cells)
+            plausible = terse and not line.endswith(".") and (abstract or text or (title and len(cells) > 2) or id)
+            count = 2 * (id + title + abstract + text) + (len(cells) > 1)
+            if (title or abstract or text) and (named_a_table or plausible) and count > most:
+                best, most = Header(number, delimiter, names), count
+    return best
+
+
+def split(lines: Iterator[str], name: str, named_a_table: bool) -> Iterator[Record | InputError]:
+    head = list(islice(dropwhile(lambda line: not line[1].strip(), enumerate(lines)), HEADER_LINES))
+    header = find_header("".join(line for _, line in head), named_a_table)
+    if header is None:
+        raise InputError(f"{name}: its header is cut short; shorten the lines above it")
+    names = header.names
+    lines = chain((line for _, line in head[header.line + 1 :]), lines)
+    if PUBMED_CSV.issubset(names) and not any(column in names for column in ABSTRACTS + TEXTS):
+        yield InputError(
+            f"{name}: PubMed's CSV export holds no abstracts; in PubMed choose Save and the format PubMed, "
+            "or Send to, Citation manager, and give that file"
+        )
+        return
+    wanted = {column: names.index(column) for column in IDS + TITLES + ABSTRACTS + TEXTS if column in names}
+    for number, cells in rows(lines, head[header.line][0] + 2, header):
+        place = f"{name}, line {number}: "
+        if isinstance(cells, csv.Error):
+            yield InputError(f"{place}a broken row ({cells}); put the cell in quotes, and double the quotes inside it")
+        elif len(names) > 1 and any(map(str.strip, cells[len(names) :])):
+            yield InputError(f"{place}{len(cells)} cells under {len(names)} columns; put each text in quotes")
+        elif any(map(str.strip, cells)) and not all(
+            plain_name(cell) == n for cell, n in zip(cells, names, strict=False)
+        ):
+            cells = [header.delimiter.join(cells)] if len(names) == 1 else cells + [""] * len(names)
+            yield Record(place, parse_row, ({column: cells[i] for column, i in wanted.items()}, f"{name}:{number}"))
+
+
+def rows(lines: Iterator[str], number: int, header: Header) -> Iterator[tuple[int, list[str] | csv.Error]]:
+    """Each row, with the number of its first line. A stray quote costs no other row."""
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_CHARACTERS))
+    padded = len(header.names) > 1  # a lone column's commas are its text's
+    taken: list[str] = []
+    again: deque[str] = deque()
+
+    def feed() -> Iterator[str]:
+        while line := again.popleft() if again else next(lines, ""):
+            taken.append(line)
+            yield line
+
+    while first := next(feed(), ""):
+        try:
+            reader = csv.reader(
+                chain([first], feed()), delimiter=header.delimiter, strict=True, skipinitialspace=padded
+            )
+            yield number, next(reader)
+        except csv.Error as error:  # many TSV files quote nothing, so a text may well open with a quote
+            cells = first.rstrip("\n").split(header.delimiter)
+            yield number, cells if len(cells) == len(header.names) else error
+            again.extendleft(reversed(taken[1:]))
+            del taken[1:]
+        number += len(taken)
+        taken.clear()
+
+
+def parse_row(row: tuple[dict[str, str], str]) -> Document:
+    cells, default_id = row
+    fields = {
+        column: MARKUP.sub(lambda m: ": " if m[1] else " " if m[2] else "", c).strip() for column, c in cells.items()
+    }
+    fields |= {column: re.sub(r"^(\d+)\.0$", r"\1", fields[column]) for column in IDS if column in fields}
+    return parse_fields(fields, default_id)
+
+
+def parse_fields(fields: dict[str, Any], default_id: str) -> Document:
+    """A raw document from a row or a JSON object: its title, abstract and text, joined by one space."""
+    if not any(key in fields for key in TITLES + ABSTRACTS + TEXTS):
+        raise InputError("'text' is missing; give a 'text', or a 'title' and an 'abstract'")
+    title, abstract, text = (first_filled(fields, keys) for keys in (TITLES, ABSTRACTS, TEXTS))
+    if abstract.strip().lower() in NO_ABSTRACT or abstract in text:
+        abstract = ""
+    if title and text.startswith(title) and not abstract:
+        title = ""
+    document = raw_document(own_id(fields) or default_id, *join_passages(filter(None, (title, abstract, text))))
+    if not document.tokens:
+        return replace(document, passed_over=(("document", "with no text"),))
+    if not any(key in fields for key in ABSTRACTS + TEXTS):
+        return replace(document, passed_over=(("abstract", "for want of an 'abstract' or 'text' field"),))
+    return document
+
+
+def own_id(fields: dict[str, Any]) -> str:
+    return first_filled(fields, IDS).strip()
+
+
+def first_filled(fields: dict[str, Any], keys: tuple[str, ...]) -> str:
+    return next((value for key in keys if key in fields and (value := get(fields, key, str, "")).strip()), "")
