@@ -54,8 +54,8 @@ def suffix_of(name: str) -> str:
 
 def detect(start: bytes, name: str) -> str:
     """One of xml, json, json lines, pubtator, medline, table and text. Raises an InputError for anything else."""
-    for pattern, message in FOREIGN.items():
-        if re.match(pattern, start):
+    for opening, message in FOREIGN.items():
+        if re.match(opening, start):
             raise InputError(f"{name}: {message}")
     suffix, head = suffix_of(name), decoded(start).lstrip()
     if not head:

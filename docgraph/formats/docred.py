@@ -64,7 +64,8 @@ def parse_entities(
     vertices: list[list[Any]], starts: list[int], tokens: tuple[str, ...]
 ) -> tuple[list[Entity], list[tuple[str, str]]]:
     """The entities that have a readable mention, and what was passed over."""
-    entities, errors, spans = [], [], []
+    entities, errors = [], []
+    spans: list[tuple[int, int, str]] = []
     for index, vertex in enumerate(vertices):
         typed = []
         for mention in vertex:

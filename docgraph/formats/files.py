@@ -43,7 +43,7 @@ def expand(paths: Iterable[str | PathLike[str]]) -> tuple[list[str], list[str]]:
     """
     inputs: list[str] = []
     unsupported: list[str] = []
-    for path in map(os.fspath, paths):
+    for path in map(str, paths):
         try:
             if path == "-":
                 inputs.append(path)
@@ -169,7 +169,7 @@ def split_xml(stream: io.BufferedReader, name: str) -> Iterator[Record | InputEr
     try:
         for count, element in enumerate(xml_documents(stream), 1):
             if element.tag == "document":
-                record = {"relations": []} | bioc.as_json(element)  # XML cannot tell "none" from "not labelled"
+                record = {"relations": [], **bioc.as_json(element)}  # XML cannot tell "none" from "not labelled"
                 yield json_record(record, name, "document", count)
             else:
                 yield Record(f"{name}, document {count}: ", pubmed.parse, pubmed.citation_of(element))

@@ -38,7 +38,7 @@ def blocks(lines: Iterable[str]) -> Iterator[list[Line]]:
         elif not line.strip():
             after_blank = True
             continue
-        elif match := PASSAGE.match(line) or (after_blank and OFFSETS.match(line)):
+        elif match := PASSAGE.match(line) or ((after_blank or not id) and OFFSETS.match(line)):
             owner, name = match[1].strip(), match[2].lower() if match.re is PASSAGE else None
             if owner != id or name == "t" or (name == opening and (after_blank or not after_passage)):
                 if id:

@@ -107,7 +107,8 @@ def with_mentions(
     """A raw document with these mentions, grouped into entities. `names` gives the preferred name of an id."""
     text, mentions = document.text, set(mentions)
     check_size("mentions", sum([abs(end - start) for start, end, _, _ in mentions]))
-    linked, unlinked, offsets = [], [], []
+    linked, unlinked = [], []
+    offsets: list[int] = []
     for start, end, type, key in mentions:
         name = text[start:end].strip()
         if not name or start < 0 or not 0 < end <= len(text):
