@@ -2,6 +2,8 @@
 #pragma once
 
 #include "aggregate.h"
+#include "attention.h"
+#include "dropout.h"
 #include "edge_conv.h"
 #include "gate.h"
 #include "lstm.h"
@@ -12,4 +14,4 @@
   X(GateForward) X(GateBackward)
 
 // Those without a .cu file.
-#define DOCGRAPH_CPU_KERNELS(X) X(LstmForward) X(LstmBackward)
+#define DOCGRAPH_CPU_KERNELS(X) X(AttentionForward) X(AttentionBackward) X(Dropout) X(LstmForward) X(LstmBackward)

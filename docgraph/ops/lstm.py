@@ -1,43 +1,13 @@
 """A bidirectional LSTM over sequences that lie end to end, without padding."""
 
-import copy
 from collections.abc import Sequence
-from typing import Self
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import ArrayLike
 from torch import Tensor
 
 from docgraph.ops import dense, native
-
-LIMIT = 2**31 - 1  # the kernel indexes with int32
-
-
-class Sequences:
-    """Sequences of the given `lengths`, one after another. They are sorted once, on the host; `to` moves them."""
-
-    def __init__(self, lengths: Tensor | ArrayLike):
-        sizes = native.indices(lengths, "lengths", (None,), LIMIT)
-        self.lengths, self.num_rows = sizes.tolist(), int(sizes.sum())
-        if self.num_rows > LIMIT:
-            raise ValueError(f"sequences hold fewer than 2^31 rows, not {self.num_rows}; split the batch")
-        starts, order = sizes.cumsum() - sizes, np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-        # torch's packed form takes each sequence's first row, the longest first, then each one's second, and so on.
-        self._running = np.bincount(sizes)[:0:-1].cumsum()[::-1].copy()  # [longest] sequences at each step
-        step = np.arange(len(self._running)).repeat(self._running)
-        packed = starts[order][np.arange(self.num_rows) - (self._running.cumsum() - self._running)[step]] + step
-        unpacked = np.empty_like(packed)
-        unpacked[packed] = np.arange(self.num_rows)
-        spans = np.stack([starts[order], sizes[order]], 1).ravel()
-        self._index = torch.from_numpy(np.concatenate([packed, unpacked, spans], dtype=np.int32))
-
-    def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
-        """These sequences on `device`, in one copy. With `non_blocking` the host does not wait for it."""
-        moved = copy.copy(self)
-        [moved._index] = native.transfer([self._index], device, non_blocking)
-        return moved
+from docgraph.ops.sequences import Sequences
 
 
 def bilstm(
@@ -61,8 +31,7 @@ def bilstm(
     weight, bias = torch.cat(weights[0::4]), torch.cat(weights[2::4]) + torch.cat(weights[3::4])
     dtype = dense.compute_dtype(x)
     inputs = [tensor.to(dtype).contiguous() for tensor in (x, weight, bias, *weights[1::4])]
-    rows = None if rows is None else rows.long()
-    return _operator(*inputs, sequences._index[2 * sequences.num_rows :], rows, frozen, differentiated)
+    return _operator(*inputs, sequences.spans, rows, frozen, differentiated)
 
 
 def _check(x: Tensor, sequences: Sequences, weights: Sequence[Tensor], rows: Tensor | None, frozen: int) -> None:
@@ -72,10 +41,9 @@ def _check(x: Tensor, sequences: Sequences, weights: Sequence[Tensor], rows: Ten
     d = shapes[1][-1] if len(shapes) == 8 else 0
     if shapes != [(4 * d, x.shape[1]), (4 * d, d), (4 * d,), (4 * d,)] * 2:
         raise ValueError(f"weights must be those of nn.LSTM({x.shape[1]}, d, bidirectional=True), not {shapes}")
-    if sequences._index.device != x.device:
-        raise ValueError(f"x is on {x.device} and the sequences on {sequences._index.device}: call sequences.to")
-    if (x.shape[:1] if rows is None else rows.shape) != (sequences.num_rows,):
-        raise ValueError(f"the sequences have {sequences.num_rows} rows, unlike {'x' if rows is None else '`rows`'}")
+    if rows is not None and (rows.dim() != 1 or rows.dtype != torch.int64):
+        raise ValueError(f"rows must be int64 [N], not {rows.dtype} {list(rows.shape)}")
+    sequences.check(*((x, "x") if rows is None else (rows, "rows")))
 
 
 def _reference(x: Tensor, sequences: Sequences, weights: Sequence[Tensor], frozen: int) -> Tensor:
@@ -92,9 +60,9 @@ def _reference(x: Tensor, sequences: Sequences, weights: Sequence[Tensor], froze
 
 def _packed(x: Tensor, sequences: Sequences, weights: list[Tensor]) -> Tensor:
     """One call of cuDNN. The steps' sizes stay on the host, so nothing waits for the device."""
-    packed, unpacked = sequences._index[: 2 * sequences.num_rows].chunk(2)
-    start = [x.new_zeros(2, int(sequences._running[0]), weights[1].shape[1])] * 2
-    states = torch.lstm(x.index_select(0, packed), torch.from_numpy(sequences._running), start, weights, *_settings())
+    packed, unpacked = sequences.packed
+    start = [x.new_zeros(2, int(sequences.running[0]), weights[1].shape[1])] * 2
+    states = torch.lstm(x.index_select(0, packed), torch.from_numpy(sequences.running), start, weights, *_settings())
     return states[0].index_select(0, unpacked)
 
 
@@ -148,7 +116,7 @@ def _backward(
 
 
 def _fields(forward: Tensor, reverse: Tensor, spans: Tensor, gates: Tensor, out: Tensor) -> dict[str, Tensor | int]:
-    sizes = dict(sequences=spans.shape[0] // 2, rows=out.shape[0], width=forward.shape[1])
+    sizes = dict(sequences=spans.shape[0], rows=out.shape[0], width=forward.shape[1])
     return dict(forward_weight=forward, reverse_weight=reverse, spans=spans, gates=gates, out=out, **sizes)
 
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch._subclasses import FakeTensor
 
 DTYPES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}  # as in csrc/bindings.cpp
-SIZE_TYPES = (int, bool, torch.SymInt)
+SIZE_TYPES = (int, bool, float, torch.SymInt)
 
 try:
     _kernels = importlib.import_module("docgraph.ops._kernels")
