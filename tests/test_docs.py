@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,8 @@ def blocks(page, language):
 def test_python_examples_run_and_print_what_their_comments_say(code, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("abstracts.pubtator").write_bytes(SAMPLE.read_bytes())
-    exec(code, {})
+    Path("example.py").write_text(code)
+    runpy.run_path("example.py", run_name="__main__")
     printed = capsys.readouterr().out
     assert [line for line in re.findall(r"# prints (.*)", code) if line not in printed] == []
 
