@@ -23,9 +23,7 @@ def hide(path: str | Path, remember: bool) -> str:
 
 
 def reveal(name: str) -> str:
-    """The path that `hide` was given on this machine; on another, its last part. Any other name stays as it is."""
-    hidden = re.fullmatch(r"(.*)@([0-9a-f]{12})", name)
-    if not hidden:
-        return name
-    note = cache_folder() / "paths" / hidden[2]
-    return os.fsdecode(note.read_bytes()) if note.exists() else hidden[1]
+    """The path that `hide` was given, if that was on this machine. Any other name stays as it is."""
+    hidden = re.fullmatch(r".*@([0-9a-f]{12})", name)
+    note = hidden and cache_folder() / "paths" / hidden[1]
+    return os.fsdecode(note.read_bytes()) if note and note.exists() else name

@@ -148,7 +148,7 @@ def read_split(corpus: str | None, files: dict[str, list[str]], split: str) -> t
     if split in files:
         paths = list(map(reveal, files[split]))
         if absent := [path for path in paths if not os.path.exists(path)]:
-            raise InputError(f"this model's {split} set, {absent[0]}, is not here: pass --data FILE")
+            raise InputError(f"this model's {split} set, {absent[0].rsplit('@', 1)[0]}, is not here: pass --data FILE")
         return _name(corpus, files, split), read_all(paths)
     if corpus is None:
         raise InputError(f"this model was trained on files, and has no {split} set: pass --data FILE")
@@ -156,7 +156,7 @@ def read_split(corpus: str | None, files: dict[str, list[str]], split: str) -> t
 
 
 def _name(corpus: str | None, files: dict[str, list[str]], split: str) -> str:
-    return f"{Path(reveal(files[split][0])).name} (given as {split})" if split in files else f"{corpus} {split}"
+    return f"{Path(files[split][0]).name.rsplit('@', 1)[0]} (given as {split})" if split in files else f"{corpus} {split}"
 
 
 def with_history(saved: Checkpoint) -> Checkpoint:

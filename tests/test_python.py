@@ -1,5 +1,6 @@
 """docgraph.train, evaluate and load, as a program uses them."""
 
+import hashlib
 import json
 import multiprocessing
 import os
@@ -157,7 +158,7 @@ def test_a_loaded_model_pickles_and_works_in_a_worker(method):
 def test_a_checkpoint_loads_from_the_hub(tmp_path):
     class Hub(SimpleHTTPRequestHandler):
         def end_headers(self):
-            self.send_header("ETag", f'"{Path(self.path).name}"')
+            self.send_header("ETag", f'"{hashlib.sha1(self.path.encode()).hexdigest()}"')
             self.send_header("X-Repo-Commit", "a" * 40)
             super().end_headers()
 
@@ -173,6 +174,7 @@ docgraph.load("hf://user/absent")"""
         environment |= {"PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
         result = subprocess.run([sys.executable, "-c", script], env=os.environ | environment, capture_output=True)
         server.shutdown()
+    assert result.stdout, result.stderr.decode()
     assert json.loads(result.stdout) == pytest.approx(expected, abs=1e-4)
     assert b"InputError: hf://user/absent: cannot download config.json" in result.stderr
 
