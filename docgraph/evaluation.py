@@ -15,7 +15,7 @@ from docgraph.corpora.parsers import Parser
 from docgraph.document import Document, Prediction
 from docgraph.errors import InputError
 from docgraph.extractor import Extractor, load
-from docgraph.formats.docred import write_submission
+from docgraph.formats.docred import render, write_submission
 from docgraph.formats.files import read_all
 from docgraph.training import checkpoint, checks, folder
 from docgraph.training.checkpoint import Checkpoint
@@ -101,7 +101,7 @@ def submit(
     corpus, files = (data, {}) if data else (extractor.checkpoint.corpus, extractor.checkpoint.files)
     found = read_source(documents, "")[1] if documents else read_split(corpus, files, split or "test")[1]
     with replacing(output) as temporary, temporary.open("w", encoding="utf-8") as file:
-        write_submission(extractor.stream(found), file)
+        write_submission((render(*result) for result in extractor.stream(found)), file)
 
 
 def predictions(extractor: Extractor, documents: list[Document]) -> list[list[Prediction]]:

@@ -9,11 +9,10 @@ def sentences_of(document: Document, entity: Entity) -> set[int]:
     return {bisect_right(document.borders, mention.start) - 1 for mention in entity.mentions}
 
 
-def evidence(document: Document, head: Entity, tail: Entity) -> tuple[int, ...]:
-    """The sentences that mention both entities or, if there is none, the one that introduces each.
+def evidence(heads: set[int], tails: set[int]) -> tuple[int, ...]:
+    """Of two entities' sentences, those that mention both or, if there is none, the one that introduces each.
 
     On the facts of DocRED's training set this has an evidence F1 of 84.7. The nearest two sentences have 81.7, and
     a logistic regression on 22 features of position and wording 84.8.
     """
-    heads, tails = sentences_of(document, head), sentences_of(document, tail)
     return tuple(sorted(heads & tails or {min(heads), min(tails)}))

@@ -41,6 +41,8 @@ def test_a_prediction_names_the_sentences_where_its_entities_meet(extractor):
     [_, (_, found)] = extractor.stream([SHORT, TANGLED])
     shared = {(p.head.id, p.tail.id): p.sentences for p in found}
     assert (shared["zolane", "rash"], shared["fever", "tolb"], shared["mirex", "gout"]) == ((0, 1), (3,), ())
+    cited = {(p.head.id, p.tail.id): p.evidence for p in found}
+    assert (cited["zolane", "rash"], cited["mirex", "gout"], cited["gout", "zolane"]) == ((0, 1), (2, 5), (0, 5))
 
 
 def test_a_score_equal_to_the_threshold_counts(extractor):
@@ -77,6 +79,47 @@ def test_a_document_past_a_limit_is_refused_before_any_parsing_or_scoring(extrac
     extractor.model = extractor.parser = None
     with pytest.raises(InputError, match="document 2 has 50,010 tokens"):
         extractor.predict(replace(SHORT, tokens=SHORT.tokens * 5_001, borders=(0, 50_010)))
+
+
+@pytest.mark.parametrize("fault", [InputError, OSError])
+def test_a_stream_gives_all_that_it_has_read_before_it_fails(extractor, fault):
+    def source():
+        yield from (SHORT, TANGLED)
+        if fault is OSError:
+            raise OSError("the network went")
+        yield from (replace(SHORT, tokens=SHORT.tokens * 5_001, borders=(0, 50_010)), CROWDED)
+
+    documents = source()
+    stream = extractor.stream(documents)
+    assert [one for one, _ in islice(stream, 2)] == [SHORT, TANGLED]
+    with pytest.raises(fault):
+        next(stream)
+    assert list(documents) == [CROWDED] * (fault is InputError)
+
+
+@pytest.mark.parametrize("threshold", [50, -0.1, float("nan"), "0.5"])
+def test_a_threshold_must_be_a_score(extractor, threshold):
+    with pytest.raises(InputError, match="from 0 to 1"):
+        extractor.stream([SHORT], threshold)
+    extractor.threshold = threshold
+    with pytest.raises(InputError, match="from 0 to 1"):
+        extractor.predict(SHORT)
+
+
+def test_a_checkpoint_shows_some_relations_and_others_can_be_asked_for():
+    saved = Checkpoint(model("dhg", parser="none"), 0.0, shown=["causes"])
+    both = Extractor(saved, relations=["TREATS", "causes"]).predict(SHORT)
+    assert Extractor(saved).predict(SHORT) == [p for p in both if p.relation == "causes"] != []
+    assert Extractor(saved).predict(SHORT, relations="treats") == [p for p in both if p.relation == "treats"] != []
+    with pytest.raises(InputError, match="no relation 'cures': choose from causes, treats"):
+        Extractor(saved).predict(SHORT, relations=["cures"])
+
+
+def test_text_needs_a_tagger_of_the_models_types(extractor):
+    with pytest.raises(InputError, match="--tagger"):
+        extractor.predict("Zolane caused a rash.")
+    with pytest.warns(UserWarning, match="--tagger"):
+        assert extractor.predict(replace(SHORT, entities=(), annotated=False)) == []
 
 
 def test_a_model_keeps_its_need_for_a_parser():

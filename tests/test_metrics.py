@@ -1,5 +1,6 @@
 import json
 import random
+from dataclasses import replace
 
 import pytest
 from pytest import approx
@@ -113,6 +114,16 @@ def test_scores_by_relation_and_evidence():
         "2": {"recall": 100, "gold": 1},
     }
     assert "P parent 100.00 50.00 66.67 2" in [" ".join(line.split()) for line in table(scores).splitlines()]
+
+
+def test_evidence_f1_counts_every_cited_sentence_and_credits_only_correct_facts():
+    doc = document(["a b", "c", "a c"], ("a", "b", "P", (0,)), ("a", "c", "P", (1, 2)), ("b", "c", "P", (0, 1)), "caP")
+    cited = {"abP": (0, 1), "acP": (2,), "caP": (2,), "baP": (0,)}
+    found = [replace(predict(doc, fact)[0], evidence=sentences) for fact, sentences in cited.items()]
+    scores = Scorer().score([doc, doc], [found + found[:1], []])
+    precision, recall = 2 / 5, 2 / 10
+    assert scores["evidence_f1"] == approx(200 * precision * recall / (precision + recall))
+    assert table(scores).splitlines()[-1].split() == ["evidence", "26.67"]
 
 
 def test_threshold_lies_midway_and_never_splits_a_tie():

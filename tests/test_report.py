@@ -4,13 +4,16 @@ import json
 import os
 import re
 import shutil
+import sqlite3
 import subprocess
+from collections import Counter
 from dataclasses import replace
 
 import pytest
 
 from docgraph.document import Prediction, Relation
-from docgraph.formats.report import relations, sentences, write_report
+from docgraph.formats.report import relations, render_article, sentences, write_report
+from docgraph.formats.summary import Summary, facts
 from docgraph.formats.text import build_document
 
 TEXT = "Zol caused acute renal failure. Then Pax eased the rash. Zol was stopped."
@@ -27,8 +30,8 @@ GOLD = [Relation("zol", "failure", "cid"), Relation("zol", "rash", "CID"), Relat
 DOCUMENT = build_document("one", TEXT, MENTIONS, GOLD)
 ENTITY = {entity.id: entity for entity in DOCUMENT.entities}
 PREDICTIONS = [
-    Prediction(ENTITY["pax"], ENTITY["rash"], "CID", 0.61, (1,)),
-    Prediction(ENTITY["zol"], ENTITY["failure"], "CID", 0.93, (0,)),
+    Prediction(ENTITY["zol"], ENTITY["failure"], "CID", 0.93, (0,), (0,)),
+    Prediction(ENTITY["pax"], ENTITY["rash"], "CID", 0.61, (1,), (1,)),
 ]
 
 MARKUP = "</li></script><script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\"> &amp; {{7}}"
@@ -37,9 +40,14 @@ MARKED = build_document(
 )
 
 
-def page(*results, **options):
-    file = io.StringIO()
-    write_report(results, file, **options)
+def page(*results, gold=False):
+    file, summary, totals, articles = io.StringIO(), Summary(sqlite3.connect(":memory:")), Counter(), []
+    for document, predictions in results:
+        rows, found = relations(document, predictions, gold, False), facts(document, predictions, False, None)
+        summary.add(found)
+        totals.update([row.verdict for row in rows], documents=1, relations=len(predictions))
+        articles.append(render_article(document, rows, found, False))
+    write_report(articles, file, summary, totals, gold, False)
     return file.getvalue()
 
 
@@ -67,23 +75,26 @@ def test_gold_marks_right_wrong_and_missed():
         ("absent", None, "missed"),
         (ENTITY["rash"], None, "missed"),
     ]
-    header = page((DOCUMENT, PREDICTIONS), (DOCUMENT, []), gold=True).partition("<header>")[2]
+    header = page((DOCUMENT, PREDICTIONS), (DOCUMENT, []), gold=True).partition("<header>")[2].partition("</header>")[0]
     assert re.findall(r">(\d[^<]*)<", header) == ["2 relations in 2 documents", "1 right", "1 wrong", "5 missed"]
 
 
 @pytest.mark.parametrize(("undirected", "verdicts"), [(True, ["right"]), (False, ["wrong", "missed"])])
 def test_direction_counts_only_where_relations_have_one(undirected, verdicts):
     document = replace(DOCUMENT, relations=(Relation("rash", "pax", "CID"),))
-    assert [row.verdict for row in relations(document, PREDICTIONS[:1], True, undirected)] == verdicts
+    assert [row.verdict for row in relations(document, PREDICTIONS[1:], True, undirected)] == verdicts
 
 
 def test_the_inputs_relations_are_ignored_without_gold():
     assert page((DOCUMENT, PREDICTIONS)) == page((replace(DOCUMENT, relations=()), PREDICTIONS))
 
 
-def test_an_unlabelled_document_is_not_judged():
-    text = page((replace(DOCUMENT, relations=(), labelled=False), PREDICTIONS), gold=True)
-    assert ">wrong<" not in text and ">0 wrong<" in text
+@pytest.mark.parametrize(
+    ("id", "linked"), [("26094", "26094"), ("PMID:31452104", "31452104"), ("7", ""), ("012345", ""), ("note12345", "")]
+)
+def test_only_a_pmid_links_to_pubmed(id, linked):
+    links = re.findall(r'href="([^#].*?)"', page((replace(DOCUMENT, id=id), PREDICTIONS[:1])))
+    assert links == [f"https://pubmed.ncbi.nlm.nih.gov/{linked}/"] * 2 * bool(linked)
 
 
 def test_a_document_with_no_text_has_its_place():
@@ -92,41 +103,63 @@ def test_a_document_with_no_text_has_its_place():
 
 def test_markup_is_escaped_and_nothing_is_fetched():
     marked = replace(MARKED, relations=(Relation(MARKUP + "?", "d", MARKUP),))
-    text = page((marked, [Prediction(*marked.entities, MARKUP, 0.5)]), gold=True)
+    text = page((marked, [Prediction(*marked.entities, MARKUP, 0.5, (0,), (0,))]), gold=True)
     assert text.count("<script") == 1 and "<img" not in text
-    assert not re.search(r"https?:|href=|url\(|@import", text)
+    assert not re.search(r"https?:|href=.[^#]|url\(|@import", text)
 
 
 PROBE = """<script>
-const texts = selector => [...document.querySelectorAll(selector)].map(element => element.textContent);
-const state = () => ({lit: texts(".lit"), shared: texts(".shared"), pressed: texts("[aria-pressed=true]").length});
-const [best, second] = document.querySelectorAll("button");
-addEventListener("load", () => {
-  const clicks = [best, second, second].map(button => (button.querySelector("mark").click(), state()));
-  const top = selector => document.querySelector(selector).getBoundingClientRect().top;
-  const seen = {clicks, title: document.title, ids: texts("h2"), totalsFirst: top("header") < top("article")};
+const shown = selector => [...document.querySelectorAll(selector)].filter(element => element.checkVisibility());
+const texts = selector => shown(selector).map(element => element.textContent);
+const table = () => shown("tbody tr").map(({cells}) => [0, 3, 4].map(n => cells[n].firstChild.textContent).join(" "));
+const moved = action => new Promise(done => (addEventListener("hashchange", done, {once: true}), action()));
+function enter(selector, value) {
+  document.querySelector(selector).value = value;
+  document.querySelector(selector).dispatchEvent(new Event("input", {bubbles: true}));
+  return table();
+}
+addEventListener("load", () => setTimeout(async () => {
+  const seen = {opens: [table(), texts("h2")], search: enter("#search", "EASED pax"), byId: enter("#search", "two")};
+  enter("#search", "");
+  seen.filtered = enter("#score", 0.7);
+  enter("#score", 0);
+  seen.sorted = [0, 0, 4].map(column => (shown("th button")[column].click(), table()));
+  await moved(() => shown("tbody td")[0].click());
+  const downwards = shown("h2").sort((a, b) => a.getBoundingClientRect().top - b.getBoundingClientRect().top);
+  seen.row = [table(), downwards.map(heading => heading.textContent), texts("li"), texts(".lit")];
+  await moved(() => shown("nav a")[1].click());
+  seen.documents = texts("h2");
+  seen.clicks = [0, 1, 1].map(n => (shown("aside button")[n].click(), [texts(".lit"), texts(".evidence")]));
+  await moved(() => shown("nav a")[0].click());
+  seen.back = [table().length, document.title];
   document.body.textContent = JSON.stringify(seen);
-});
+}));
 </script>"""
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")
-def test_choosing_a_relation_lights_its_mentions_in_a_browser(tmp_path):
+def test_a_browser_searches_filters_sorts_and_follows_a_row_to_its_evidence(tmp_path):
+    again = [replace(PREDICTIONS[1], score=0.99)]
+    marked = [Prediction(*MARKED.entities, MARKUP, 0.5, (0,), (0,))]
+    results = (DOCUMENT, PREDICTIONS), (replace(DOCUMENT, id="two"), again), (MARKED, marked)
     path = tmp_path / "report.html"
-    path.write_text(page((DOCUMENT, PREDICTIONS), (MARKED, [])).replace("</body>", PROBE + "</body>"), "utf-8")
+    path.write_text(page(*results).replace("</body>", PROBE + "</body>"), "utf-8")
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    flags += " --disable-component-update --disable-sync --dump-dom"
+    flags += " --disable-component-update --disable-sync --virtual-time-budget=10000 --dump-dom"
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         flags += " --no-sandbox"  # Chromium does not start as root without it
     command = ["chromium", *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", path.as_uri()]
     dom = subprocess.run(command, capture_output=True, check=True, encoding="utf-8", timeout=180).stdout
+    pax, zol, markup = "Pax 2 0.99", "Zol 1 0.93", f"{MARKUP[:20]} 1 0.50"
+    first, second = "Zol caused acute renal failure.", "Then Pax eased the rash."
     assert json.loads(html.unescape(re.search("<body>(.*)</body>", dom, re.DOTALL)[1])) == {
-        "clicks": [
-            {"lit": ["Zol", "renal", " failure", "Zol"], "shared": ["Zol caused acute renal failure."], "pressed": 1},
-            {"lit": ["Pax", "rash"], "shared": ["Then Pax eased the rash."], "pressed": 1},
-            {"lit": [], "shared": [], "pressed": 0},
-        ],
-        "title": "docgraph: relations",
-        "ids": ["one", MARKUP],
-        "totalsFirst": True,
+        "opens": [[pax, zol, markup], []],
+        "search": [pax],
+        "byId": [pax],
+        "filtered": ["Pax 1 0.99", zol],
+        "sorted": [[markup, pax, zol], [zol, pax, markup], [pax, zol, markup]],
+        "row": [[], ["two", "one"], [first, second] * 2, ["Pax", "rash"] * 2],
+        "documents": ["one", "two", MARKUP],
+        "clicks": [[["Zol", "renal", " failure", "Zol"], [first]], [["Pax", "rash"], [second]], [[], []]],
+        "back": [3, "docgraph: relations"],
     }

@@ -53,6 +53,8 @@ def table(scores: Mapping[str, Any], paper: Mapping[str, Any] | None = None) -> 
         totals |= {view + span: (ours[span], theirs.get(span, {})) for span in ("intra", "inter")}
     if "ign_f1" in scores:
         totals["Ign"] = {"f1": scores["ign_f1"]}, {"f1": paper.get("ign_f1")}
+    if "evidence_f1" in scores:
+        totals["evidence"] = {"f1": scores["evidence_f1"]}, {}
     rows = [[label, *_cells(ours, MEASURES), *_cells(theirs, MEASURES)] for label, (ours, theirs) in totals.items()]
     blocks.append([["", "P", "R", "F1", "paper P", "paper R", "paper F1"], *rows])
     return "\n\n".join(map(_aligned, blocks))

@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from docgraph.document import Document, Prediction
-
-Result = tuple[Document, list[Prediction]]
+from docgraph.document import Document
 
 
 def is_docred(document: Document) -> bool:
@@ -35,3 +33,7 @@ class Characters:
 
     def sentence(self, number: int) -> tuple[int, int]:
         return self.offsets(self.borders[number], self.borders[number + 1])
+
+    def line(self, number: int) -> str:
+        """A sentence's text, on one line."""
+        return " ".join(self.text[slice(*self.sentence(number))].split())

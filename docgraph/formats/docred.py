@@ -6,9 +6,8 @@ from itertools import accumulate, chain, zip_longest
 from sys import intern
 from typing import Any, TextIO
 
-from docgraph.document import Document, Entity, Mention, Relation
+from docgraph.document import Document, Entity, Mention, Prediction, Relation
 from docgraph.errors import InputError
-from docgraph.formats.characters import Result
 from docgraph.formats.offsets import SLIPS
 from docgraph.formats.records import get, get_list
 from docgraph.formats.text import by_first_mention
@@ -111,16 +110,29 @@ def check_names(spans: list[tuple[int, int, str]], tokens: tuple[str, ...]) -> N
                 raise InputError(f"the positions in 'pos' seem to {habit}; count from 0, and end after the last token")
 
 
-def write_submission(results: Iterable[Result], file: TextIO) -> None:
+def render(document: Document, predictions: list[Prediction]) -> str:
+    """The document's items in the list that a submission is."""
+    if document.text:
+        raise InputError(
+            f"document {document.id!r:.40} is not in DocRED's format, and .json is DocRED's submission format; "
+            "write .jsonl instead"
+        )
+    facts = (
+        {
+            "title": document.id,
+            "h_idx": int(p.head.id),
+            "t_idx": int(p.tail.id),
+            "r": p.relation,
+            "evidence": p.evidence,
+        }
+        for p in predictions
+    )
+    return ",\n".join(map(json.dumps, facts))
+
+
+def write_submission(rendered: Iterable[str], file: TextIO) -> None:
     opening = "["
-    for document, predictions in results:
-        if document.text:
-            raise InputError(
-                f"document {document.id!r:.40} is not in DocRED's format, and .json is DocRED's submission format; "
-                "write .jsonl instead"
-            )
-        for p in predictions:
-            fact = {"title": document.id, "h_idx": int(p.head.id), "t_idx": int(p.tail.id), "r": p.relation}
-            file.write(f"{opening}\n{json.dumps(fact)}")
-            opening = ","
+    for items in filter(None, rendered):
+        file.write(f"{opening}\n{items}")
+        opening = ","
     file.write("[]\n" if opening == "[" else "\n]\n")

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator
 from sys import intern
-from typing import TextIO
 
-from docgraph.document import Document, Relation
+from docgraph.document import Document, Prediction, Relation
 from docgraph.errors import InputError
 from docgraph.formats.annotations import Annotations, LineError, Mark
-from docgraph.formats.characters import Characters, Result
+from docgraph.formats.characters import Characters
 from docgraph.formats.ids import split_ids
 from docgraph.formats.records import Record, checked_encoding
 from docgraph.formats.text import join_passages
@@ -106,12 +105,11 @@ def is_offset(field: str) -> bool:
     return field.isdecimal() and len(field) <= 10
 
 
-def write_pubtator(results: Iterable[Result], file: TextIO) -> None:
-    for document, predictions in results:
-        id = flat(document.id).replace("|", "_")
-        lines = [document.source] if document.source else list(converted(document, id))
-        lines += [row(id, p.relation, p.head.id, p.tail.id) for p in predictions]
-        file.write("\n".join(lines) + "\n\n")
+def render(document: Document, predictions: list[Prediction]) -> str:
+    id = flat(document.id).replace("|", "_")
+    lines = [document.source] if document.source else list(converted(document, id))
+    lines += [row(id, p.relation, p.head.id, p.tail.id) for p in predictions]
+    return "\n".join(lines) + "\n\n"
 
 
 def converted(document: Document, id: str) -> Iterator[str]:

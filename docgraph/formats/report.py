@@ -1,13 +1,15 @@
-"""One self-contained page: each document's sentences beside its relations. The template is report.html."""
+"""One self-contained page: the summary, and each document's sentences beside its relations. See report.html."""
 
 from bisect import bisect_right
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from itertools import pairwise, zip_longest
 from typing import Any, NamedTuple, TextIO
 
 from docgraph.document import Document, Entity, Prediction
-from docgraph.formats.characters import Characters, Result
+from docgraph.formats.characters import Characters
+from docgraph.formats.summary import Fact, Summary, pmid
 
 
 class Piece(NamedTuple):
@@ -23,27 +25,38 @@ class Row(NamedTuple):
     relation: str
     score: float | None  # None for a missed relation
     verdict: str  # "right", "wrong", "missed", or "" when nothing is compared
+    evidence: tuple[int, ...]
 
 
-def write_report(results: Iterable[Result], file: TextIO, gold: bool = False, undirected: bool = False) -> None:
-    """With `gold`, mark the predictions against each labelled document's own relations."""
+@cache
+def macros() -> Any:
     import jinja2
-
-    totals: Counter[str] = Counter()  # the template reads it after the last document
-
-    def articles() -> Iterator[dict[str, Any]]:
-        for document, predictions in results:
-            rows = relations(document, predictions, gold and document.labelled, undirected)
-            totals.update(row.verdict for row in rows)
-            totals.update(documents=1, relations=len(predictions))
-            numbers = {entity.id: number for number, entity in enumerate(document.entities)}
-            yield {"id": document.id, "sentences": sentences(document), "rows": rows, "numbers": numbers}
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("docgraph.formats", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    template = environment.get_template("report.html")
-    file.writelines(template.generate(articles=articles(), totals=totals, gold=gold, undirected=undirected))
+    environment.globals["pmid"] = pmid
+    return environment.get_template("report.html").module
+
+
+def render_article(document: Document, rows: list[Row], facts: list[Fact], undirected: bool) -> str:
+    """`facts` are those of the predicted rows, and join each to the summary."""
+    numbers = {entity.id: number for number, entity in enumerate(document.entities)}
+    return str(macros().article(document.id, sentences(document), zip_longest(rows, facts), numbers, undirected))
+
+
+def write_report(
+    articles: Iterable[str], file: TextIO, summary: Summary, totals: Mapping[str, int], gold: bool, undirected: bool
+) -> None:
+    """`summary` and `totals` are read once the articles have all come, which wait in the summary's database."""
+    summary.database.execute("CREATE TABLE articles (html)")
+    for article in articles:
+        summary.database.execute("INSERT INTO articles VALUES (?)", (article,))
+    file.write(macros().opening(totals, gold))
+    file.writelines(macros().row(row, undirected) for row in summary.rows())
+    file.write(macros().middle())
+    file.writelines(html for (html,) in summary.database.execute("SELECT html FROM articles ORDER BY rowid"))
+    file.write(macros().closing())
 
 
 def sentences(document: Document) -> list[list[Piece]]:
@@ -68,17 +81,18 @@ def sentences(document: Document) -> list[list[Piece]]:
 
 
 def relations(document: Document, predictions: list[Prediction], compare: bool, undirected: bool) -> list[Row]:
-    """The predictions, best first, and then the gold relations that they miss."""
+    """The predictions, and then the gold relations that they miss."""
 
     def fact(head: str, tail: str, relation: str) -> tuple[str, ...]:
         return *(sorted((head, tail)) if undirected else (head, tail)), relation.casefold()
 
     gold = {fact(r.head, r.tail, r.type): r for r in document.relations} if compare else {}
     rows = []
-    for p in sorted(predictions, key=lambda p: -p.score):
+    for p in predictions:
         verdict = "right" if gold.pop(fact(p.head.id, p.tail.id, p.relation), None) else "wrong"
-        rows.append(Row(p.head, p.tail, p.relation, p.score, verdict if compare else ""))
+        rows.append(Row(p.head, p.tail, p.relation, p.score, verdict if compare else "", p.evidence))
     entities = {entity.id: entity for entity in document.entities}
     return rows + [
-        Row(entities.get(r.head, r.head), entities.get(r.tail, r.tail), r.type, None, "missed") for r in gold.values()
+        Row(entities.get(r.head, r.head), entities.get(r.tail, r.tail), r.type, None, "missed", r.evidence)
+        for r in gold.values()
     ]

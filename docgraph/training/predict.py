@@ -1,6 +1,5 @@
 """A model's relations for parsed documents."""
 
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ import torch
 from docgraph import limits
 from docgraph.devices import tensor_cores, to_device
 from docgraph.document import Document, Prediction
+from docgraph.evidence import evidence, sentences_of
 from docgraph.models.batch import Layout
 from docgraph.models.model import Model
 
@@ -30,17 +30,13 @@ def predict(model: Model, documents: Sequence[Document], threshold: float) -> li
         order = np.argsort(-scores[pairs, relations], kind="stable")
         pairs, relations = pairs[order], relations[order]
         owner = layout.entity_document.tolist()
-        sentences = [
-            {bisect_right(layout.documents[at].borders, mention.start) - 1 for mention in entity.mentions}
-            for at, entity in zip(owner, layout.entities, strict=True)
-        ]
+        sentences = [sentences_of(layout.documents[at], e) for at, e in zip(owner, layout.entities, strict=True)]
         columns = layout.pair_head[pairs], layout.pair_tail[pairs], relations, scores[pairs, relations]
         for head, tail, relation, score in zip(*(column.tolist() for column in columns), strict=True):
-            shared = tuple(sorted(sentences[head] & sentences[tail]))
-            found = Prediction(
-                layout.entities[head], layout.entities[tail], model.schema.relations[relation], score, shared
-            )
-            results[numbers[owner[head]]].append(found)
+            cited = evidence(sentences[head], sentences[tail])
+            shared = () if sentences[head].isdisjoint(sentences[tail]) else cited
+            fact = layout.entities[head], layout.entities[tail], model.schema.relations[relation]
+            results[numbers[owner[head]]].append(Prediction(*fact, score, shared, cited))
     return results
 
 

@@ -1,6 +1,5 @@
 """Micro precision, recall and F1 over (document, head, tail, relation), as each corpus defines them. All in percent."""
 
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from docgraph.document import Document, Prediction
+from docgraph.evidence import sentences_of
 
 Fact = tuple[str, str, str]  # head, tail, relation
 
@@ -72,6 +72,7 @@ class Scorer:
                 for r in sorted(gold, key=lambda r: (-gold[r], r))
             }
         if any(by_evidence):
+            scores["evidence_f1"] = self._evidence_f1(documents, predictions)
             scores["evidence"] = {
                 str(sentences): {"recall": _measure(group)["recall"], "gold": len(group)}
                 for sentences, group in sorted(by_evidence.items())
@@ -101,6 +102,19 @@ class Scorer:
         best = int(f1.argmax())
         return float(-cuts[best : best + 2].mean()), float(f1[best])
 
+    def _evidence_f1(self, documents: Sequence[Document], predictions: Sequence[Sequence[Prediction]]) -> float:
+        """DocRED's: over the sentences cited for all predictions, of which only a correct one's can be right."""
+        right = total = 0
+        for document, found in zip(documents, predictions, strict=True):
+            gold = self._gold(document)
+            cited = {self._fact(p): set(p.evidence) for p in found}
+            right += sum(len(sentences.intersection(gold.get(fact, ()))) for fact, sentences in cited.items())
+            total += sum(map(len, [*cited.values(), *gold.values()]))
+        return 200 * right / total
+
+    def _fact(self, p: Prediction) -> Fact:
+        return *self._pair(p.head.id, p.tail.id), p.relation.casefold()
+
     def _pair(self, head: str, tail: str) -> tuple[str, str]:
         return (tail, head) if self.undirected and tail < head else (head, tail)
 
@@ -117,7 +131,7 @@ class Scorer:
     def _predicted(self, predictions: Sequence[Prediction]) -> dict[Fact, float]:
         """Each distinct predicted fact, with its highest score."""
         ascending = sorted(predictions, key=lambda p: p.score)
-        return {(*self._pair(p.head.id, p.tail.id), p.relation.casefold()): p.score for p in ascending}
+        return {self._fact(p): p.score for p in ascending}
 
     @cached_property
     def _known(self) -> set[Fact]:
@@ -125,7 +139,7 @@ class Scorer:
 
     def _outcomes(self, document: Document, predictions: Sequence[Prediction]) -> list[Outcome]:
         gold, predicted, ignored = self._gold(document), self._predicted(predictions), self._ignored_pairs(document)
-        sentences = {e.id: {bisect_right(document.borders, m.start) for m in e.mentions} for e in document.entities}
+        sentences = {e.id: sentences_of(document, e) for e in document.entities}
         names = {e.id: {m.text for m in e.mentions} for e in document.entities}
         outcomes = []
         for fact in gold.keys() | predicted.keys():

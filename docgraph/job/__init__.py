@@ -1,0 +1,1 @@
+"""`docgraph predict`: from files to answers, on every core. `run.py` is the whole path."""
