@@ -146,7 +146,7 @@ SPANS = [(0, 5), (11, 15), (17, 23), (25, 29), (34, 40)]
         ((3, 3), "may count"),
     ],
 )
-@pytest.mark.parametrize("count", [3, 5])
+@pytest.mark.parametrize("count", [2, 5])
 def test_mentions_that_mostly_cut_words_are_refused(read, slip, cause, count):
     with pytest.raises(InputError, match=cause):
         read(TEXT, [(start + slip[0], end + slip[1], "", "T", str(start)) for start, end in SPANS[:count]])
@@ -162,7 +162,7 @@ def test_so_are_they_when_quoted_as_cut_or_given_in_python(read):
 @pytest.mark.parametrize(
     ("text", "spans", "names"),
     [
-        ("antiasthma hyperzorbemia", [(4, 10), (16, 20)], ["asthma", "zorb"]),
+        ("antiasthma hyperzorbemia tea", [(4, 10), (16, 20), (25, 28)], ["asthma", "zorb", "tea"]),
         ("rats", [(0, 3)], ["rat"]),
         ("患者服用某药后出现肝炎和痛风症状", [(4, 6), (9, 11), (12, 14)], ["某药", "肝炎", "痛风"]),
     ],

@@ -10,7 +10,7 @@ from docgraph.document import Document, Relation
 from docgraph.errors import InputError
 from docgraph.formats.ids import id_from_text
 from docgraph.formats.offsets import check_words, is_near, is_quoted
-from docgraph.formats.text import Annotation, raw_document, with_mentions
+from docgraph.formats.text import Annotation, check_size, raw_document, with_mentions
 
 Span = tuple[int, int]
 
@@ -82,6 +82,7 @@ class Annotations:
     def place(self, text: str) -> dict[int, Span]:
         """The characters of each mark that can be trusted, by its index. Raises if the offsets as a whole cannot."""
         spans = [span_of(mark) if mark.passage else mark[:2] for mark in self.marks]
+        check_size("mentions", sum([max(0, min(end, len(text)) - start) for start, end in spans]))
         if not text.isascii() and (misses := self.misquoted(text, spans)):  # NCBI's C++ tools count UTF-8 bytes
             table = list(accumulate((len(c.encode(errors="surrogatepass")) for c in text), initial=0))
             spans_by_byte = [span_of(mark, table) for mark in self.marks]
@@ -102,7 +103,7 @@ class Annotations:
                 bad.append(index)
 
         if not all(mark.quote for mark in self.marks):
-            check_words(text, {span for mark, span in zip(self.marks, spans, strict=True) if not mark.quote}, 2, 3)
+            check_words(text, {span for mark, span in zip(self.marks, spans, strict=True) if not mark.quote}, 2, True)
         if len(bad) + len(self.malformed) > len(good) or (shifted > 1 and 5 * shifted >= len(self.marks)):
             raise self.malformed[0] if len(self.malformed) > len(bad) else misplaced(text, self.marks[bad[0]])
         return good

@@ -23,10 +23,10 @@ def inside_a_word(text: str, at: int) -> bool:
     return at > 0 and len(pair) == 2 and pair.isalnum() and all(c.isdigit() or c.lower() != c.upper() for c in pair)
 
 
-def check_words(text: str, spans: Collection[tuple[int, int]], least: int, unexplained: int | None = None) -> None:
+def check_words(text: str, spans: Collection[tuple[int, int]], least: int, any_cause: bool = False) -> None:
     """Refuse mentions that mostly cut words, as a few real ones do ("antiasthma").
 
-    It takes `least` of them if one slip explains them, and otherwise `unexplained`.
+    It takes at least `least` of them, and a slip that explains them unless `any_cause` is set.
     """
     cut = [span for span in spans if cuts_a_word(text, *span)]
     if len(cut) < least or 2 * len(cut) <= len(spans):
@@ -35,8 +35,8 @@ def check_words(text: str, spans: Collection[tuple[int, int]], least: int, unexp
     slip = min(left, key=left.__getitem__)
     if 4 * left[slip] <= len(cut):
         cause = f"the offsets seem to {SLIPS[slip]}"
-    elif unexplained is not None and len(cut) >= unexplained:
-        cause = "the offsets may count bytes or tokens, or belong to another copy of the text"
+    elif any_cause and len(cut) >= min(3, len(spans)):
+        cause = "unless that is meant (then give each its text), the offsets may count bytes, or in another text"
     else:
         return
     start, end = min(cut)

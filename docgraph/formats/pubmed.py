@@ -11,7 +11,7 @@ from docgraph.formats.text import join_passages, raw_document
 
 Citation = tuple[str, list[str]]  # the PMID, and the title with each section of the abstract
 
-FIELD = re.compile(r"([A-Z]{2,4}) {0,2}-(?: |$)")
+FIELD = re.compile(r"([A-Z]{2,4})\s{0,2}[-\u2013](?:\s|$)")
 
 
 def citation_of(article: Element) -> Citation:

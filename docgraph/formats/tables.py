@@ -1,6 +1,7 @@
 """CSV and TSV: a raw document in each row, with its parts told by the columns' names."""
 
 import csv
+import html
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -19,7 +20,8 @@ ABSTRACTS = ("abstract", "abstracts", "abstracttext", "abstractnote")
 TEXTS = ("text", "fulltext", "body", "content")
 PUBMED_CSV = {"pmid", "title", "authors", "citation"}
 NO_ABSTRACT = {"[no abstract available]", "no abstract available", "no abstract available.", "na", "n/a", "nan"}
-MARKUP = re.compile(r"</?(?:b|i|u|em|strong|sub|sup)>|(</h4>)|(<h4>|</?p>|<br ?/?>)")  # Europe PMC leaves it in
+MARKUP = re.compile(r"</?(?:b|i|u|em|strong|sub|sup|h4|p|br ?/?)>|&#?\w{1,8};")  # Europe PMC leaves it in
+SEPARATORS = {"</h4>": ": ", "<h4>": " ", "<p>": " ", "</p>": " ", "<br>": " ", "<br/>": " ", "<br />": " "}
 HEADER_LINES = 30  # the header is among this many
 
 
@@ -33,6 +35,8 @@ def find_header(head: str, named_a_table: bool) -> Header | None:
     """The line that names the most columns. Unless the file's name says "table", it must look like no prose."""
     best, most = None, 0
     for number, line in enumerate(head.split("\n", HEADER_LINES)[:HEADER_LINES]):
+        if not any(word in line.lower() for word in ("title", "abstract", *TEXTS)):  # spares prose the rest
+            continue
         for delimiter in ",\t;|":
             cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
             names = list(map(plain_name, cells))
@@ -103,11 +107,13 @@ def rows(lines: Iterator[str], number: int, header: Header) -> Iterator[tuple[in
 
 def parse_row(row: tuple[dict[str, str], str]) -> Document:
     cells, default_id = row
-    fields = {
-        column: MARKUP.sub(lambda m: ": " if m[1] else " " if m[2] else "", c).strip() for column, c in cells.items()
-    }
+    fields = {column: MARKUP.sub(without_markup, cell).strip() for column, cell in cells.items()}
     fields |= {column: re.sub(r"^(\d+)\.0$", r"\1", fields[column]) for column in IDS if column in fields}
     return parse_fields(fields, default_id)
+
+
+def without_markup(markup: re.Match[str]) -> str:
+    return html.unescape(markup[0]) if markup[0].startswith("&") else SEPARATORS.get(markup[0], "")
 
 
 def parse_fields(fields: dict[str, Any], default_id: str) -> Document:
