@@ -105,7 +105,8 @@ ROWS = [("1", "Velox It hurt, badly."), ("2", "Tea")]
         'sep=,\nAbstracts,,\n,,\n\nID,Title,Text,,\n\n1,Velox,"It hurt, badly.",,\n,,\nID,Title,Text\n2,Tea,,,\n',
         '"Authors","Title","Source title","DOI","Abstract","PubMed ID"\n'  # Scopus
         '"Roe, A.","Velox","J","10.1/a","It hurt, badly.","1"\n"Doe, B.","Tea","J","2","[No abstract available]",""\n',
-        'SOURCE,EXTERNAL_ID,TITLE,ABSTRACT\nMED,1,<i>Velox</i>,"<p>It hurt&#44; badly.</p>"\nMED,2,Tea,\n',  # Europe PMC
+        # Europe PMC
+        'SOURCE,EXTERNAL_ID,TITLE,ABSTRACT\nMED,1,<i>Velox</i>,"<p>It hurt&#44; badly.</p>"\nMED,2,Tea,\n',
     ],
     ids=range(7),
 )
