@@ -22,8 +22,7 @@ from docgraph.document import Document
 from docgraph.errors import InputError
 from docgraph.evaluation import Source, read_source, with_history
 from docgraph.extractor import Extractor, parser_spec
-from docgraph.models import Head, Network, Recipe
-from docgraph.models.encoders import pretrained
+from docgraph.models import Head, Network, Recipe, pretrained
 from docgraph.models.model import Model, part
 from docgraph.models.vocabulary import Vocabulary
 from docgraph.progress import say
@@ -202,13 +201,16 @@ def _checked(
 
 def _base(recipe: Recipe, schema: Schema, documents: list[Document]) -> tuple[Vocabulary, Any]:
     """What a new encoder starts from: a table of word vectors, or a transformer."""
-    if recipe.encoder != "lstm":
-        tokenizer, transformer = pretrained(recipe.encoder)
-        return Vocabulary(tokenizer), transformer
     words = Counter(token for document in documents for token in document.tokens)
     words.update(name.lower() for name in schema.entity_types)  # what masked entities read as
-    tokenizer, table = load_vectors(recipe.vectors, recipe.vector_width, words)
-    return Vocabulary(tokenizer), torch.from_numpy(table)
+    if recipe.encoder == "lstm":
+        tokenizer, table = load_vectors(recipe.vectors, recipe.vector_width, words)
+        base = torch.from_numpy(table)
+    else:
+        tokenizer, base = pretrained.load(recipe.encoder)
+    vocabulary = Vocabulary(tokenizer)
+    vocabulary.check_reads(words, recipe.vectors if recipe.encoder == "lstm" else recipe.encoder)
+    return vocabulary, base
 
 
 @contextmanager

@@ -32,13 +32,12 @@ def candidates(document, schema):
     return [(i, j) for i, a in entities for j, b in entities if i != j and (a.type, b.type) in schema.pairs]
 
 
-def lstm(weights, inputs):
-    h = c = torch.zeros(weights.hidden_size, dtype=torch.float64)
+def lstm(module, inputs, direction=""):
+    w, u, b, a = (getattr(module, f"{name}_l0{direction}") for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh"))
+    h = c = torch.zeros(module.hidden_size, dtype=torch.float64)
     states = []
     for x in inputs:
-        i, f, g, o = (
-            weights.weight_ih_l0 @ x + weights.bias_ih_l0 + weights.weight_hh_l0 @ h + weights.bias_hh_l0
-        ).chunk(4)
+        i, f, g, o = (w @ x + b + u @ h + a).chunk(4)
         c = f.sigmoid() * c + i.sigmoid() * g.tanh()
         h = o.sigmoid() * c.tanh()
         states.append(h)
@@ -58,7 +57,7 @@ def encode(model, document):
             x = torch.cat([x, encoder.types[kind], encoder.numbers[number]])
         inputs.append(x)
     if "lstm" not in without:
-        forwards, backwards = lstm(encoder.lstms[0], inputs), lstm(encoder.lstms[1], inputs[::-1])[::-1]
+        forwards, backwards = lstm(encoder.lstm, inputs), lstm(encoder.lstm, inputs[::-1], "_reverse")[::-1]
         inputs = [torch.cat(states) for states in zip(forwards, backwards, strict=True)]
     return [encoder.project(x) for x in inputs]  # eq. 5
 

@@ -1,4 +1,6 @@
 import copy
+import json
+import pickle
 import shutil
 from dataclasses import replace
 
@@ -11,6 +13,8 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 
 from docgraph.cli import main
 from docgraph.errors import InputError
+from docgraph.formats.text import raw_document
+from docgraph.models import pretrained, transformer
 from docgraph.models.batch import Layout
 from docgraph.training import checkpoint
 
@@ -18,7 +22,7 @@ transformers = pytest.importorskip("transformers")
 WINDOW = 16
 
 
-@pytest.fixture(scope="module", params=["bert", "roberta"])
+@pytest.fixture(scope="module", params=["bert", "roberta", "modernbert"])
 def folder(request, tmp_path_factory):
     """A two-layer transformer with a window of 16 pieces, saved as the hub's are."""
     if request.param == "bert":
@@ -34,16 +38,23 @@ def folder(request, tmp_path_factory):
         tokenizer = Tokenizer(models.BPE())
         tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         alphabet = pre_tokenizers.ByteLevel.alphabet()
-        trainer = trainers.BpeTrainer(vocab_size=280, special_tokens=[*special.values()], initial_alphabet=alphabet)
-        tokenizer.train_from_iterator([" mirex gout rash"], trainer)
+        trainer = trainers.BpeTrainer(vocab_size=290, special_tokens=[*special.values()], initial_alphabet=alphabet)
+        tokenizer.train_from_iterator([" mirex gout rash", "mirex )."], trainer)
         tokenizer.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
         wrapper, positions = transformers.RobertaTokenizerFast, WINDOW + 2
+    ids = {}
+    if request.param == "modernbert":  # whose tokenizer has no class of its own, and whose layers are not BERT's
+        wrapper, positions = transformers.PreTrainedTokenizerFast, WINDOW
+        ids = {f"{name}_token_id": 1 for name in ("pad", "bos", "eos", "cls", "sep")}
     path = tmp_path_factory.mktemp(request.param)
     wrapper(tokenizer_object=tokenizer, **special).save_pretrained(path)
     shape = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
     quiet = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0, "initializer_range": 0.5}
     config = transformers.AutoConfig.for_model(
-        request.param, vocab_size=tokenizer.get_vocab_size() + 2, max_position_embeddings=positions, **shape, **quiet
+        request.param,
+        vocab_size=tokenizer.get_vocab_size() + 2,
+        max_position_embeddings=positions,
+        **shape | quiet | ids,
     )
     torch.manual_seed(0)
     transformers.AutoModel.from_config(config).save_pretrained(path)
@@ -54,13 +65,45 @@ def encode(made, documents):
     return made.members[0].encoder(made.batch(Layout(documents, SCHEMA)).words)
 
 
-@torch.no_grad()
-def test_a_short_document_is_read_as_the_hubs_own_tokenizer_and_model_read_it(folder):
-    made, text = model("dhg", encoder=folder), "mirex Gave gout"
-    inputs = transformers.AutoTokenizer.from_pretrained(folder)(" " + text, return_tensors="pt")
-    states = transformers.AutoModel.from_pretrained(folder)(**inputs).last_hidden_state[0]
-    words = [states[[word == n for word in inputs.word_ids()]].mean(0) for n in range(3)]
-    torch.testing.assert_close(encode(made, [document(text)]), made.members[0].encoder.project(torch.stack(words)))
+def recorded(made, documents, tokens=None):
+    """The pieces that the transformer is given."""
+    groups, _ = made.batch(Layout(documents, SCHEMA), tokens).words
+    return groups[0].pieces.tolist()
+
+
+@pytest.mark.parametrize("text", ["mirex Gave gout", "mirex-a (gout). a", "a 3.5g"])
+def test_both_passes_are_those_of_the_hubs_own_tokenizer_and_model(folder, text):
+    made, read = model("dhg", encoder=folder), raw_document("1", text)
+    inputs = transformers.AutoTokenizer.from_pretrained(folder)(text, return_tensors="pt", return_offsets_mapping=True)
+    opens, closes = inputs.pop("offset_mapping")[0].T
+    hubs = transformers.AutoModel.from_pretrained(folder)
+    states = hubs(**inputs).last_hidden_state[0]
+    spans = zip(read.spans[::2], read.spans[1::2], strict=True)
+    words = [states[(opens < end) & (closes > start)].mean(0) for start, end in spans]
+    encoder = made.members[0].encoder
+    ours, expected = encode(made, [read]), encoder.project(torch.stack(words))
+    assert recorded(made, [read]) == inputs["input_ids"][0].tolist()
+    torch.testing.assert_close(ours, expected)
+    (ours + expected).square().sum().backward()
+    for name, weight in encoder.transformer.named_parameters():
+        torch.testing.assert_close(weight.grad, hubs.get_parameter(name).grad, rtol=1e-3, atol=1e-3)
+
+
+def test_words_that_hide_an_entity_do_not_run_together(folder):
+    made, tokens = model("dhg", encoder=folder), ["gout", "gout", "gout", ")"]
+    assert recorded(made, [raw_document("1", "a-b)")], tokens) == recorded(made, [raw_document("1", "gout gout gout)")])
+
+
+def test_a_checkpoint_of_format_1_still_reads_word_by_word(folder, tmp_path):
+    made, read = model("dhg", encoder=folder), raw_document("1", "mirex gout).")
+    checkpoint.save(checkpoint.Checkpoint(made), tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    config["recipe"]["bfloat16"] = False
+    checkpoint._migrate(config, {}, made.vocabulary)
+    made.base.config = pretrained.untrained(config["transformer"]).config
+    checkpoint.save(checkpoint.Checkpoint(made), tmp_path)
+    alone = [piece for token in read.tokens for piece in made.vocabulary.pieces(token)]
+    assert recorded(checkpoint.load(tmp_path).model, [read])[1:-1] == alone
 
 
 @pytest.mark.parametrize("length", [WINDOW - 2, WINDOW - 1, 21, 22, 150])
@@ -68,8 +111,8 @@ def test_a_short_document_is_read_as_the_hubs_own_tokenizer_and_model_read_it(fo
 def test_windows_cover_a_long_document_and_each_word_is_read_in_its_most_central_one(folder, length):
     made, rng = model("dhg", encoder=folder), np.random.default_rng(0)
     encoder, vocabulary, room = made.members[0].encoder, made.vocabulary, WINDOW - 2
-    long = document(" ".join(rng.choice(["mirex", "gout", "rash"], length)))
-    pieces = [piece for token in long.tokens for piece in vocabulary.pieces(token)]
+    long = document(" ".join(["mirex", *rng.choice(["mirex", "gout", "rash"], length - 1)]))
+    pieces = vocabulary.tokenizer.encode(" ".join(long.tokens), add_special_tokens=False).ids
     assert len(pieces) == length
     states = {}
     for start in [*range(0, length - room, room // 2), length - room]:
@@ -84,9 +127,10 @@ def test_windows_cover_a_long_document_and_each_word_is_read_in_its_most_central
 def test_a_token_without_pieces_keeps_its_place(folder):
     made, plain = model("dhg", encoder=folder), document("mirex a a gout a")
     blank = replace(plain, tokens=("mirex", "", "\xa0\u200b", "gout", " "))
-    words = made.batch(Layout([blank], SCHEMA)).words
-    read = words.word_mean(words.pieces.flatten()[:, None].float())[:, 0]  # each word's mean piece number
-    assert read[[0, 3]].tolist() == [*made.vocabulary.pieces("mirex"), *made.vocabulary.pieces("gout")]
+    [windows], word_mean = made.batch(Layout([blank], SCHEMA)).words
+    read = word_mean(windows.pieces[:, None].float())[:, 0]  # each word's mean piece number
+    assert read[[0, 3]].tolist() == [*made.vocabulary.pieces("mirex"), *made.vocabulary.pieces(" gout")]
+    assert encode(made, [replace(plain, tokens=("",) * 5)]).isfinite().all()
     assert encode(made, [blank]).isfinite().all(1).tolist() == [True] * 5
 
 
@@ -109,9 +153,29 @@ def test_frozen_layers_stay_and_the_rest_move_at_their_own_rates_after_the_warm_
     def moved(part):  # Adam's first step moves a weight by its learning rate: here a quarter of the peak
         return max((value - before[key]).abs().max().item() for key, value in made.state_dict().items() if part in key)
 
-    assert moved(".embeddings.") == moved(".layer.0.") == 0
-    assert (moved(".layer.1."), moved(".project."), moved(".classifier.")) == pytest.approx((0.001, 0.025, 0.025), 1e-3)
-    assert [layer.training for layer in made.members[0].encoder.transformer.encoder.layer] == [False, True]
+    stack = "layers" if made.base.config.model_type == "modernbert" else "layer"
+    assert moved(".embeddings.") == moved(f".{stack}.0.") == 0
+    assert (moved(f".{stack}.1."), moved(".project."), moved(".classifier.")) == pytest.approx(
+        (0.001, 0.025, 0.025), 1e-3
+    )
+    assert [layer.training for layer in getattr(getattr(made.base, "encoder", made.base), stack)] == [False, True]
+
+
+def test_frozen_layers_read_a_window_once_within_their_memory_and_give_the_same_bits(folder, monkeypatch):
+    made = model("gcgcn", encoder=folder, frozen_layers=1)
+    if not made.members[0].encoder.unpadded:
+        pytest.skip("only BERT's own architecture remembers")
+    plain, trainer, calls = logits(made, [SHORT, TANGLED]), training(made), []
+    for each in (made, trainer.averaged):
+        each.base.embeddings.register_forward_hook(lambda *_: calls.append(1))
+    first = logits(made, [SHORT, TANGLED])
+    count = len(calls)
+    assert torch.equal(logits(trainer.averaged, [SHORT, TANGLED]), first) and len(calls) == count > 0
+    torch.testing.assert_close(first, plain, rtol=1e-4, atol=1e-4)
+    monkeypatch.setattr(transformer, "MEMORY", 1000)
+    logits(made.train(), [TANGLED])
+    assert torch.equal(logits(made, [SHORT, TANGLED]), first)
+    assert 0 < sum(state.nbytes for state in made.members[0].encoder.memory.values()) <= 1000
 
 
 def test_accumulation_gives_the_whole_batchs_gradients(folder):
@@ -133,7 +197,8 @@ def test_a_checkpoint_needs_nothing_of_its_encoders_folder(folder, tmp_path):
     made = model("gcgcn", encoder=str(shutil.copytree(folder, tmp_path / "encoder")), members=2, frozen_layers=1)
     checkpoint.save(checkpoint.Checkpoint(made), tmp_path)
     shutil.rmtree(tmp_path / "encoder")
-    assert torch.equal(logits(checkpoint.load(tmp_path).model, [TANGLED]), logits(made, [TANGLED]))
+    loaded = pickle.loads(pickle.dumps(checkpoint.load(tmp_path).model))
+    assert torch.equal(logits(loaded, [TANGLED]), logits(made, [TANGLED]))
 
 
 def test_the_command_trains_in_mixed_precision_and_goes_on_from_the_checkpoint_alone(folder, tmp_path):

@@ -156,5 +156,5 @@ def test_an_unfit_model_is_refused(tmp_path, bert):
     with pytest.raises(InputError, match="8 wide and 9 are needed"):
         load_vectors(str(tmp_path), 9, Counter())
     (tmp_path / "model.safetensors").write_bytes(b"damaged")
-    with pytest.raises(InputError, match="cannot load .*--vectors takes"):
+    with pytest.raises(InputError, match=r"cannot load .*--vectors takes"):
         load_vectors(str(tmp_path), 3, Counter())

@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from docgraph.errors import InputError
 from docgraph.models.batch import Batch, Layout
 from docgraph.models.dhg import DHG
-from docgraph.models.encoders import LSTMEncoder, TransformerEncoder
+from docgraph.models.encoders import LSTMEncoder
 from docgraph.models.gcgcn import GCGCN
 from docgraph.models.heads import AdaptiveHead, Head
 from docgraph.models.network import Network
 from docgraph.models.recipe import Recipe
+from docgraph.models.transformer import TransformerEncoder
 from docgraph.models.vocabulary import Vocabulary
 from docgraph.nn import Mean
 from docgraph.schema import Schema

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from docgraph.devices import to_device
-from docgraph.ops import EdgeGraph, edge_sum
+from docgraph.ops import EdgeGraph, dense, dropout, edge_sum
 
 Graph = TypeVar("Graph")
 
@@ -17,19 +17,15 @@ Graph = TypeVar("Graph")
 class Linear(nn.Linear):
     """torch's, on the fastest product for the processor."""
 
+    def forward(self, x: Tensor) -> Tensor:
+        return dense.linear(x, self.weight, self.bias)
+
 
 class Dropout(nn.Dropout):
-    """On a CPU, torch draws one random number per element, which costs more than the next matrix product.
-
-    This takes four 16-bit numbers from each draw.
-    """
+    """torch's, with a mask that is cheap on a CPU."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if not (self.training and self.p and x.is_cpu):
-            return super().forward(x)
-        draws = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-        keep = draws.view(torch.int16)[: x.numel()].view(x.shape) >= int(self.p * 2**16) - 2**15
-        return x * keep.view(torch.uint8).to(x.dtype).div_(1 - self.p)
+        return dropout(x, self.p) if self.training else x
 
 
 class Mean:

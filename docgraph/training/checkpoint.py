@@ -17,8 +17,8 @@ from docgraph.atomic import write
 from docgraph.document import Document
 from docgraph.errors import InputError
 from docgraph.models import Network
-from docgraph.models.encoders import untrained
 from docgraph.models.model import Model, part
+from docgraph.models.pretrained import untrained
 from docgraph.models.vocabulary import Vocabulary
 from docgraph.schema import Schema
 from docgraph.training.checks import fingerprint
@@ -134,7 +134,7 @@ def _read(source: str | Path, find: Callable[[str], Path], own: Sequence[type]) 
     with torch.random.fork_rng(devices=[]):  # the initial weights are thrown away, and should cost the caller no draws
         base = untrained(transformer) if transformer else weights["members.0.encoder.table"]
         model = Model(recipe, schema, vocabulary, base, own)
-    model.load_state_dict(weights)
+    model.load_state_dict({_one_lstm(name): value for name, value in weights.items()})
     return Checkpoint(
         model.eval(), **config | {"seen": set(config["seen"].split()), "refitted": set(config["refitted"])}
     )
@@ -147,6 +147,8 @@ def _migrate(config: dict[str, Any], weights: dict[str, torch.Tensor], vocabular
     for name in settings.keys() - vars(part(settings["model"], Network).recipes["default"]).keys():
         del settings[name]
     config |= {"seen": "", "refit": bool(config["refitted"])}
+    if config["transformer"]:
+        config["transformer"]["word_by_word"] = True
     table = weights.get("members.0.encoder.table")
     rows = config["transformer"]["vocab_size"] if table is None else len(table)
     spare = 0 if type(vocabulary.tokenizer.model).__name__ == "WordLevel" else 256  # a hub model pads its table
@@ -157,6 +159,11 @@ def _migrate(config: dict[str, Any], weights: dict[str, torch.Tensor], vocabular
         re.sub(r"^(members\.\d+\.)(\w+)", lambda m: m[1] + owners.get(m[2], "network.") + m[2], n) for n in weights
     )
     return dict(zip(names, weights.values(), strict=True))
+
+
+def _one_lstm(name: str) -> str:
+    """Older checkpoints have an LSTM for each direction."""
+    return re.sub(r"\.encoder\.lstms\.([01])\.(\w+)", lambda m: f".encoder.lstm.{m[2]}{'_reverse' * int(m[1])}", name)
 
 
 def _checksum(data: bytes) -> str:
