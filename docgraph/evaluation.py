@@ -156,7 +156,9 @@ def read_split(corpus: str | None, files: dict[str, list[str]], split: str) -> t
 
 
 def _name(corpus: str | None, files: dict[str, list[str]], split: str) -> str:
-    return f"{Path(files[split][0]).name.rsplit('@', 1)[0]} (given as {split})" if split in files else f"{corpus} {split}"
+    return (
+        f"{Path(files[split][0]).name.rsplit('@', 1)[0]} (given as {split})" if split in files else f"{corpus} {split}"
+    )
 
 
 def with_history(saved: Checkpoint) -> Checkpoint:

@@ -24,7 +24,7 @@ def fingerprint(document: Document) -> str:
 
 def labelled(documents: Sequence[Document], name: str) -> list[Document]:
     """Without the documents that have no place for relations, which would count as all-negative."""
-    if not any(document.relations for document in documents):
+    if not any(document.relations or document.unread_relations for document in documents):
         raise InputError(f"{name} has no relations to learn from or to score against: give labelled files")
     for (what, why), count in Counter(cause for document in documents for cause in document.passed_over).items():
         say(f"{name}: passed over {count:,} {what}{'s' * (count > 1)} {why}")

@@ -1,0 +1,1 @@
+"""The rows of docs/results.md: how each is run, what it scored, and the tables made of that."""
