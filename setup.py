@@ -54,10 +54,14 @@ def ninja_file(library: str, nvcc: str | None) -> str:
     common = ["-std=c++17", "-O3", "-DNDEBUG"]
     host = ["-fPIC", "-fvisibility=hidden"]
     cxx = [*CXX, *common, *host, *OPENMP, "-Wall"]
-    bindings = [*cxx, "-O1", "-isystem", pybind11.get_include(), "-isystem", str(PYTHON_HEADERS)]
-    jobs = {"bindings.o": (CSRC / "bindings.cpp", bindings + (["-DDOCGRAPH_WITH_CUDA"] if nvcc else []))}
+    python = [*cxx, "-isystem", pybind11.get_include(), "-isystem", str(PYTHON_HEADERS)]
+    jobs = {
+        "bindings.o": (CSRC / "bindings.cpp", [*python, "-O1", *(["-DDOCGRAPH_WITH_CUDA"] if nvcc else [])]),
+        "graphs.o": (CSRC / "graphs.cpp", [*python, "-O2"]),
+    }
+    cpu_kernels = sorted(set(CSRC.glob("*.cpp")) - {source for source, _ in jobs.values()})
     for name, flags in INSTRUCTION_SETS.items():
-        for source in sorted(set(CSRC.glob("*.cpp")) - {CSRC / "bindings.cpp"}):
+        for source in cpu_kernels:
             jobs[f"{source.stem}.{name}.o"] = (source, [*cxx, *flags])
     link = [*CXX, "-shared", *OPENMP] + (["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else [])
     if nvcc:

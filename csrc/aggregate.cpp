@@ -83,7 +83,7 @@ template <class T> void sum_groups(const Lists<T>& a) {
     for_each_tile<T>(a.width, [&](auto tile) {
       Vec<T> sums[tile.size] = {};
       for (const Entry* entry = begin; entry < end; ++entry) {
-        const Acc<T> scale = Acc<T>{1} / entry->divisor;
+        const Acc<T> scale = a.share(entry->divisor);
         tile.read(a.rows + entry->source * a.width, [&](int k, Vec<T> v) { sums[k] += scale * v; });
       }
       tile.write(a.group_sums + group * a.width, sums);
@@ -95,13 +95,13 @@ template <class T> void forward_node(const Lists<T>& a, int64_t node, T* out, bo
   const Entry *begin = a.entries + a.starts[node], *end = a.entries + a.starts[node + 1];
   const bool streaming = large && rows_are_whole_lines(out, a.width);
   for_each_tile<T>(a.width, [&](auto tile) {
-    if (large && node + kAhead < a.num_nodes) tile.prefetch(a.rows + (node + kAhead) * a.width);  // neighbours are near
+    if (large && node + kAhead < a.num_rows) tile.prefetch(a.rows + (node + kAhead) * a.width);  // neighbours are near
     for (const Entry* entry = begin; entry < end;) {
       const int32_t target = entry->target;
       const Acc<T> weight = a.weight_of(entry->type);
       Vec<T> sums[tile.size] = {};
       do {
-        const Acc<T> scale = weight / entry->divisor;
+        const Acc<T> scale = weight * a.share(entry->divisor);
         tile.read(a, entry->source, [&](int k, Vec<T> v) { sums[k] += scale * v; });
       } while (++entry < end && entry->target == target);
       tile.write(out + target * a.width, sums, streaming);
@@ -120,23 +120,23 @@ template <class T> void aggregate_forward(const AggregateForward<T>& arguments) 
 }
 
 // Writes one node's gradient, and adds its share of each weight's gradient to `dots`.
-template <class T> void backward_node(const AggregateBackward<T>& arguments, int64_t node, Vec<T>* dots) {
+template <bool Weighted, class T> void backward_node(const AggregateBackward<T>& arguments, int64_t node, Vec<T>* dots) {
   const Lists<T>& a = arguments.lists;
   const Entry *begin = a.entries + a.starts[node], *end = a.entries + a.starts[node + 1];
   const Entry* last = a.entries + a.starts[a.num_nodes];
   const bool large = exceeds_cache<T>(a.num_rows, a.width);
   const bool streaming = large && rows_are_whole_lines(arguments.grad_x, a.width);
   for_each_tile<T>(a.width, [&](auto tile) {
-    if (large && node + kAhead < a.num_nodes) tile.prefetch(arguments.x + (node + kAhead) * a.width);
-    Vec<T> x[tile.size], sums[tile.size] = {};
-    tile.read(arguments.x + node * a.width, [&](int k, Vec<T> v) { x[k] = v; });
+    if (Weighted && large && node + kAhead < a.num_nodes) tile.prefetch(arguments.x + (node + kAhead) * a.width);
+    Vec<T> x[tile.size] = {}, sums[tile.size] = {};
+    if (Weighted) tile.read(arguments.x + node * a.width, [&](int k, Vec<T> v) { x[k] = v; });
     for (const Entry* entry = begin; entry < end; ++entry) {
       if (large && last - entry > kAhead && entry[kAhead].source < a.num_rows)
         tile.prefetch(a.rows + entry[kAhead].source * a.width);
-      const Acc<T> share = Acc<T>{1} / entry->divisor, scale = share * a.weight_of(entry->type);
+      const Acc<T> share = a.share(entry->divisor), scale = share * a.weight_of(entry->type);
       Vec<T> dot[2] = {};  // two chains of additions, to hide their latency
       tile.read(a, entry->source, [&](int k, Vec<T> v) { sums[k] += scale * v, dot[k % 2] += x[k] * v; });
-      dots[entry->type] += share * (dot[0] + dot[1]);
+      if (Weighted) dots[entry->type] += share * (dot[0] + dot[1]);
     }
     tile.write(arguments.grad_x + node * a.width, sums, streaming);
   });
@@ -149,11 +149,10 @@ template <class T> void aggregate_backward(const AggregateBackward<T>& arguments
   sum_groups(a);
   for_each_block(a, [&](int64_t first, int64_t end, int64_t block) {
     std::vector<Vec<T>> dots(types);
-    for (int64_t node = first; node < end; ++node) backward_node(arguments, node, dots.data());
-    if (arguments.grad_weight)
-      for (int64_t type = 0; type < types; ++type) arguments.partials[type * blocks + block] = sum(dots[type]);
+    for (int64_t node = first; node < end; ++node)
+      (types ? backward_node<true, T> : backward_node<false, T>)(arguments, node, dots.data());
+    for (int64_t type = 0; type < types; ++type) arguments.partials[type * blocks + block] = sum(dots[type]);
   });
-  if (!arguments.grad_weight) return;
   for (int64_t type = 0; type < types; ++type) {
     double total = 0;
     for (int64_t block = 0; block < blocks; ++block) total += arguments.partials[type * blocks + block];

@@ -82,7 +82,7 @@ __device__ __forceinline__ void for_each_run(const Lists<T>& a, int list, const 
     const Entry entry = a.entries[own];
     const int next_type = a.entries[min(own + 1, end - 1)].type;
     const unsigned run_ends = __ballot_sync(kAllLanes, own + 1 == end || next_type != entry.type);
-    const Acc<T> own_scale = Acc<T>{1} / entry.divisor, own_weight = a.weight_of(entry.type);
+    const Acc<T> own_scale = a.share(entry.divisor), own_weight = a.weight_of(entry.type);
     for (int batch = 0; batch < size; batch += kRowsInFlight) {
       int sources[kRowsInFlight];
       Packed<T> rows[kRowsInFlight];

@@ -23,9 +23,11 @@ template <class T> struct Lists {
   const T* rows;          // [num_rows, width]
   Acc<T>* group_sums;     // [num_groups, width], scratch: the sources from num_rows on
   int64_t num_nodes, num_groups, num_rows, width;
-  DOCGRAPH_FIELDS(starts, entries, weight, rows, group_sums, num_nodes, num_groups, num_rows, width)
+  int64_t mean;           // or else the sum, for which only a divisor's sign counts
+  DOCGRAPH_FIELDS(starts, entries, weight, rows, group_sums, num_nodes, num_groups, num_rows, width, mean)
 
   DOCGRAPH_INLINE Acc<T> weight_of(int32_t type) const { return weight ? weight[type] : 1; }
+  DOCGRAPH_INLINE Acc<T> share(int32_t divisor) const { return mean ? Acc<T>{1} / divisor : divisor < 0 ? -1 : 1; }
 };
 
 template <class T> struct AggregateForward {
@@ -41,7 +43,7 @@ template <class T> struct AggregateBackward {
   T* grad_x;
   Acc<T>* grad_weight;  // [num_types], or null
   Acc<T>* partials;     // scratch for grad_weight, of at least num_types * num_nodes * (width / 128 + 1)
-  int64_t num_types;
+  int64_t num_types;    // 0 without weights
   DOCGRAPH_FIELDS(lists, x, grad_x, grad_weight, partials, num_types)
 };
 

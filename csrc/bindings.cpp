@@ -200,10 +200,14 @@ py::dict targets() {
 }
 
 }  // namespace
+
+void bind_graphs(py::module_& module);
+
 }  // namespace docgraph
 
 PYBIND11_MODULE(_kernels, module) {
   module.attr("targets") = docgraph::targets();
+  docgraph::bind_graphs(module);
 #define BIND(Kernel) module.def(#Kernel, &docgraph::dispatch<docgraph::Kernel, true>);
 #define BIND_CPU(Kernel) module.def(#Kernel, &docgraph::dispatch<docgraph::Kernel, false>);
   DOCGRAPH_KERNELS(BIND)

@@ -97,8 +97,29 @@ template <class T> void edge_score_backward(const EdgeScoreBackward<T>& a) {
   });
 }
 
+// Whether a vector holds several heads. They then lie in it side by side, as they do in memory.
+template <class T> bool are_narrow(int64_t heads, int64_t width) { return heads > 1 && width > 0 && 2 * width <= kLanes<T>; }
+
+template <class T> void narrow_dots(const EdgeDot<T> a, int64_t begin, int64_t end) {
+  const int width = a.width, fitting = kLanes<T> / width;
+  const Places<T> column = places<T>([=](int i) { return i % width; }), start = places<T>([=](int i) { return i * width; });
+  for (int64_t edge = begin; edge < end; ++edge) {
+    const T* source = a.source + a.graph.source(edge) * a.source_heads * width;
+    const T* target = a.target + a.graph.target(edge) * a.heads * width;
+    for (int64_t head = 0; head < a.heads; head += fitting) {
+      const int64_t heads = std::min<int64_t>(fitting, a.heads - head), n = heads * width;
+      const Vec<T> x = a.source_heads == 1 ? permute(load(source, width), column) : load(source + head * width, n);
+      const Vec<T> products = x * load(target + head * width, n);
+      Vec<T> totals{};
+      for (int i = 0; i < width; ++i) totals += permute(products, start + i);
+      store(a.out + edge * a.heads + head, totals, heads);
+    }
+  }
+}
+
 template <class T> void edge_dot(const EdgeDot<T>& a) {
   parallel_runs(a.graph.count, a.graph.count * a.heads * a.width, [&](int64_t begin, int64_t end) {
+    if (are_narrow<T>(a.heads, a.width)) return narrow_dots(a, begin, end);
     const int64_t heads = a.heads, width = a.width, step = a.source_heads == 1 ? 0 : width;
     for (int64_t edge = begin; edge < end; ++edge) {
       const T* source = a.source + a.graph.source(edge) * a.source_heads * width;
@@ -146,11 +167,12 @@ template <class T> void edge_softmax_backward(const EdgeSoftmaxBackward<T>& a) {
   parallel_for(into.rows, a.graph.count * a.heads * 16, [&](int64_t row) {
     const int64_t begin = into.offsets[row], end = into.offsets[row + 1];
     for (int64_t head = 0; head < a.heads; ++head) {
-      Acc<T> mean = 0;
+      Acc<T> mean = 0, total = 0;
       for (int64_t k = begin; k < end; ++k) {
         const int64_t i = into.edges[k] * a.heads + head;
-        mean += widen(a.out[i]) * widen(a.grad[i]);
+        mean += widen(a.out[i]) * widen(a.grad[i]), total += widen(a.out[i]);
       }
+      mean /= total;
       for (int64_t k = begin; k < end; ++k) {
         const int64_t i = into.edges[k] * a.heads + head;
         a.grad_scores[i] = narrow<T>(widen(a.out[i]) * (widen(a.grad[i]) - mean));
@@ -183,10 +205,35 @@ template <bool Folded, class T> void sum_rows(const EdgeSum<T> a, int64_t begin,
   }
 }
 
+template <class T> void sum_narrow_rows(const EdgeSum<T> a, int64_t begin, int64_t end) {
+  const Adjacency adjacency = a.adjacency();
+  const int width = a.width, fitting = kLanes<T> / width;
+  const Places<T> column = places<T>([=](int i) { return i % width; }), owner = places<T>([=](int i) { return i / width; });
+  for (int64_t row = begin; row < end; ++row) {
+    Vec<T> folded{};
+    for (int64_t head = 0; head < a.heads; head += fitting) {
+      const int64_t heads = std::min<int64_t>(fitting, a.heads - head), n = heads * width;
+      Vec<T> total{};
+      for (int64_t k = adjacency.offsets[row]; k < adjacency.offsets[row + 1]; ++k) {
+        const T* x = a.x + adjacency.others[k] * a.x_heads * width;
+        const Vec<T> weights = permute(load(a.weights + adjacency.edges[k] * a.heads + head, heads), owner);
+        total += weights * (a.x_heads == 1 ? permute(load(x, width), column) : load(x + head * width, n));
+      }
+      if (a.out_heads == 1) folded += total;
+      else store(a.out + (row * a.heads + head) * width, total, n);
+    }
+    if (a.out_heads > 1) continue;
+    Vec<T> total{};
+    for (int head = 0; head < fitting; ++head) total += permute(folded, column + head * width);
+    store(a.out + row * width, total, width);
+  }
+}
+
 template <class T> void edge_sum(const EdgeSum<T>& a) {
   const int64_t rows = a.adjacency().rows, work = (a.graph.count * a.heads + rows * a.out_heads) * a.width;
   parallel_runs(rows, work, [&](int64_t begin, int64_t end) {
-    if (a.heads_per_output() == 1) sum_rows<false>(a, begin, end);
+    if (are_narrow<T>(a.heads, a.width)) sum_narrow_rows(a, begin, end);
+    else if (a.heads_per_output() == 1) sum_rows<false>(a, begin, end);
     else sum_rows<true>(a, begin, end);
   });
 }

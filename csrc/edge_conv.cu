@@ -186,9 +186,11 @@ template <class T> __global__ void softmax_kernel(const EdgeSoftmax<T> a) {
 
 template <class T> __global__ void softmax_backward_kernel(const EdgeSoftmaxBackward<T> a) {
   const Team team(a.graph.targets * a.heads);
-  Acc<T> mean = 0;
-  for_each_place(a.graph, a.heads, team, [&](int64_t i) { mean += widen(a.out[i]) * widen(a.grad[i]); });
-  mean = Team::sum(mean);
+  Acc<T> mean = 0, total = 0;
+  for_each_place(a.graph, a.heads, team,
+                 [&](int64_t i) { mean += widen(a.out[i]) * widen(a.grad[i]), total += widen(a.out[i]); });
+  mean = Team::sum(mean), total = Team::sum(total);
+  mean /= total;
   for_each_place(a.graph, a.heads, team,
                  [&](int64_t i) { a.grad_scores[i] = narrow<T>(widen(a.out[i]) * (widen(a.grad[i]) - mean)); });
 }

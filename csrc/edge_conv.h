@@ -84,6 +84,8 @@ template <class T> struct EdgeSoftmax {
   DOCGRAPH_FIELDS(graph, scores, out, heads)
 };
 
+// Rounded to 16 bits, `out` no longer adds up to one, by more than the gradient of a weight near one. So it is
+// normalised again.
 template <class T> struct EdgeSoftmaxBackward {
   Edges graph;
   const T *grad, *out;

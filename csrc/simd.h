@@ -39,21 +39,64 @@ using HalfWords = uint16_t __attribute__((vector_size(kVectorBytes / 2)));
 template <class T> using Vec = std::conditional_t<std::is_same_v<T, double>, Doubles, Floats>;
 template <class T> constexpr int kLanes = kVectorBytes / sizeof(Acc<T>);
 
+// Copies the first bytes of a register from or to memory. A memcpy of unknown size is a call, and stalls the next load.
+template <class V> DOCGRAPH_INLINE V load_bytes(const void* p, int64_t bytes) {
+  if (!__builtin_constant_p(bytes)) {
+#if defined(__AVX512F__)
+    const uint32_t mask = (uint64_t{1} << bytes / 2) - 1;
+    if constexpr (sizeof(V) == 64) return bit_cast<V>(_mm512_maskz_loadu_epi16(mask, p));
+    else return bit_cast<V>(_mm256_maskz_loadu_epi16(mask, p));
+#elif defined(__AVX2__)
+    const __m256i mask = bit_cast<__m256i>(Words{0, 4, 8, 12, 16, 20, 24, 28} < uint32_t(bytes));
+    if constexpr (sizeof(V) == 32) return bit_cast<V>(_mm256_maskload_ps(static_cast<const float*>(p), mask));
+#endif
+  }
+  V v{};
+  memcpy(&v, p, bytes);
+  return v;
+}
+
+template <class V> DOCGRAPH_INLINE void store_bytes(void* p, V v, int64_t bytes) {
+#if defined(__AVX512F__)
+  if (!__builtin_constant_p(bytes)) {
+    const uint32_t mask = (uint64_t{1} << bytes / 2) - 1;
+    if constexpr (sizeof(V) == 64) return _mm512_mask_storeu_epi16(p, mask, bit_cast<__m512i>(v));
+    else return _mm256_mask_storeu_epi16(p, mask, bit_cast<__m256i>(v));
+  }
+#endif
+  memcpy(p, &v, bytes);  // AVX2's masked store is slower than this on AMD's processors
+}
+
 // Reads n elements; the other lanes are zero.
 template <class T> DOCGRAPH_INLINE Vec<T> load(const T* p, int64_t n = kLanes<T>) {
-  std::conditional_t<sizeof(T) == 2, HalfWords, Vec<T>> raw{};
-  memcpy(&raw, p, n * sizeof(T));
-  if constexpr (sizeof(T) == 2) return from_bits<T, Floats>(__builtin_convertvector(raw, Words));
-  else return raw;
+  if constexpr (sizeof(T) > 2) return load_bytes<Vec<T>>(p, n * sizeof(T));
+  else return from_bits<T, Floats>(__builtin_convertvector(load_bytes<HalfWords>(p, n * sizeof(T)), Words));
 }
 
 template <class T> DOCGRAPH_INLINE void store(T* p, Vec<T> v, int64_t n = kLanes<T>) {
-  if constexpr (sizeof(T) == 2) {
-    const HalfWords raw = __builtin_convertvector(to_bits<T, Words>(v), HalfWords);
-    memcpy(p, &raw, n * sizeof(T));
-  } else {
-    memcpy(p, &v, n * sizeof(T));
-  }
+  if constexpr (sizeof(T) > 2) store_bytes(p, v, n * sizeof(T));
+  else store_bytes(p, __builtin_convertvector(to_bits<T, Words>(v), HalfWords), n * sizeof(T));
+}
+
+// A register of lane numbers, for `permute`.
+template <class T> using Places = decltype(Vec<T>{} < Vec<T>{});
+
+template <class T, class Place> DOCGRAPH_INLINE Places<T> places(Place place) {
+  Places<T> result{};
+  for (int i = 0; i < kLanes<T>; ++i) result[i] = place(i);
+  return result;
+}
+
+// Lane i of the result is lane from[i] of v, modulo the number of lanes.
+template <class V, class P> DOCGRAPH_INLINE V permute(V v, P from) {
+#ifdef __clang__
+  constexpr int lanes = sizeof v / sizeof v[0];
+  V result{};
+  for (int i = 0; i < lanes; ++i) result[i] = v[from[i] & (lanes - 1)];
+  return result;
+#else
+  return __builtin_shuffle(v, from);
+#endif
 }
 
 // Writes a whole, aligned vector past the cache, which saves reading the line first. Follow with finish_streaming().

@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -77,6 +78,27 @@ def test_reference_equals_dense_means(seed):
     assert graph.rows_per_type == tuple((degree > 0).sum((1, 2)).tolist())
     with backend("reference"):
         assert_close(aggregate(x, graph, weight), (weight[:, None, None] * counts / degree @ x)[kind, node])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_compiled_sort_equals_its_reference(seed):
+    found, _ = random_graph(seed, num_nodes=4 + seed, num_edges=3 * seed)
+    with backend("reference"):
+        expected, _ = random_graph(seed, num_nodes=4 + seed, num_edges=3 * seed)
+    assert_close(vars(found), vars(expected), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("implementation", ["native", "reference"])
+def test_sums(device, implementation):
+    graph, counts = random_graph(9)
+    x, weight, grad = inputs(graph, 3, torch.float64, device)
+
+    def dense(x, graph, weight):
+        return (weight[:, None, None] * counts.to(device) @ x)[graph.row_type, graph.row_node]
+
+    with backend(implementation):
+        found = results(graph.to(device), x, weight, grad, partial(aggregate, reduce="sum"))
+    assert_close(found, results(graph.to(device), x, weight, grad, dense))
 
 
 def test_by_hand(device):
@@ -186,7 +208,7 @@ def test_opcheck(device, weighted):
     graph = random_graph(5)[0].to(device)
     x, weight, _ = inputs(graph, 8, device=device)
     weight = weight.requires_grad_() if weighted else None
-    arguments = (x.requires_grad_(), weight, *graph._lists, len(graph.row_node), graph.num_types)
+    arguments = (x.requires_grad_(), weight, *graph._lists, len(graph.row_node), True)
     assert set(torch.library.opcheck(torch.ops.docgraph.aggregate, arguments).values()) == {"SUCCESS"}
 
 
@@ -260,8 +282,8 @@ GROUP = {"group_index": [[0, 1, 2], [0, 0, 1]], "group_type": [0, 0]}
         ({"edge_type": [0, 0]}, r"edge_type must have shape \[1\]"),
         ({"num_types": 0}, "num_types at least 1"),
         ({"num_nodes": 2**31}, "too large"),
-        (GROUP | {"group_index": [[3], [0]]}, "the nodes of group_index must lie"),
-        (GROUP | {"group_index": [[0], [2]]}, "the groups of group_index must lie"),
+        (GROUP | {"group_index": [[3], [0]]}, r"group_index\[0\] must lie"),
+        (GROUP | {"group_index": [[0], [2]]}, r"group_index\[1\] must lie"),
         (GROUP | {"group_type": [0, 2]}, "group_type must lie"),
         (GROUP | {"group_index": [[2, 0, 2], [1, 1, 1]]}, "node 2 twice in group 1"),
         (GROUP | {"excluded_index": [[0], [1]]}, "excluded_type must have shape"),

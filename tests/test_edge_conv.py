@@ -248,11 +248,11 @@ def test_compiles_whole_and_for_other_sizes(device):
         assert_close(results, run(partial(block, graph=graph, slots=slots), inputs), rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("rows", [3, 255, 256, 257, 65536, 65537])
-def test_graph_sorts_any_number_of_rows(rows):
-    graph = EdgeGraph([[0, 1, 2], [rows - 1, 0, rows - 1]], 3, rows)
-    out = edge_sum(torch.tensor([[1.0], [2], [4]]), graph)
-    assert (out[0].item(), out[-1].item(), out.sum().item()) == (2, 5, 7)
+@pytest.mark.parametrize("sizes", [(2, 2, 0), (2, 70000, 3), (9, 6, 31), (300, 7, 1000)], ids=str)
+def test_the_compiled_sort_equals_its_reference(sizes):
+    found = EdgeGraph(*random_edges(*sizes))
+    with backend("reference"):
+        assert_close(vars(found), vars(EdgeGraph(*random_edges(*sizes))), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("convert", [torch.tensor, np.array, lambda x: np.array(x, np.uint8)])

@@ -1,92 +1,19 @@
-"""Relational graph convolutions."""
+"""Relational graph convolutions. Each is called as in PyG, `(x, edge_index, edge_type)`, or as `(x, graph)`."""
 
-from dataclasses import dataclass, field
+import math
+from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from docgraph.ops import EdgeGraph, TypedGraph, aggregate, edge_sum, gated_update
+from docgraph.nn.relational_graph import Links, RelationalGraph
+from docgraph.ops import aggregate, edge_sum, gated_update, typed_linear
 
-Index = NDArray[np.int64]
-_NONE = np.zeros((2, 0), np.int64)
-
-
-@dataclass(frozen=True)
-class Links:
-    """The undirected edges of one type."""
-
-    edges: Index = field(default_factory=lambda: _NONE)  # [2, E] each edge once
-    members: Index = field(default_factory=lambda: _NONE)  # [2, E] (member, hub); a member has one hub
-    groups: Index = field(default_factory=lambda: _NONE)  # [2, E] (node, group): complete subgraphs...
-    excluded: Index = field(default_factory=lambda: _NONE)  # [2, E] ...less these edges
-
-
-class RelationalGraph:
-    """A graph laid out so that a layer multiplies as few rows as it can.
-
-    All members of a hub (a sentence's words, an entity's mentions) get the same message from it. So the hub has
-    one row for them all, under a further type that shares the matrix, and `deliver` copies the product to each.
-    """
-
-    graph: TypedGraph
-    matrices: tuple[int, ...]  # for each type of `graph`, the edge type whose weights it uses
-    matrix_index: Tensor  # the same, on the device
-    deliver: EdgeGraph  # rows -> the nodes that are updated
-    only: Tensor | None  # those nodes, unless all are
-
-    def __init__(self, types: list[Links], num_nodes: int, only: Index | None = None) -> None:
-        nodes = num_nodes
-        updated = np.arange(nodes) if only is None else only
-        place = np.full(nodes, -1)
-        place[updated] = np.arange(len(updated))
-        matrices = list(range(len(types)))
-        edges = [np.hstack([links.edges, links.edges[::-1], links.members]) for links in types]
-        edges = [part.compress(place[part[1]] >= 0, axis=1) for part in edges]
-        excluded = [np.hstack([links.excluded, links.excluded[::-1]]) for links in types]
-        shared = [number for number, links in enumerate(types) if links.members.size]
-        edges += [np.tile(np.unique(types[number].members[1]), (2, 1)) for number in shared]
-        group_type: list[int] = []
-        node, group = [], []
-        for number, links in enumerate(types):
-            node.append(links.groups[0])
-            group.append(links.groups[1] + len(group_type))
-            group_type += [number] * (links.groups[1].max(initial=-1) + 1)
-        graph = TypedGraph(
-            np.hstack(edges),
-            _types(edges),
-            nodes,
-            len(edges),
-            group_index=np.stack([np.hstack(node), np.hstack(group)]),
-            group_type=np.array(group_type, np.int64),
-            excluded_index=np.hstack(excluded),
-            excluded_type=_types(excluded),
-        )
-        row_node, ends = graph.row_node.numpy(), np.cumsum(graph.rows_per_type)[len(types) - 1 :]
-        rows, receivers = [np.arange(ends[0])], [row_node[: ends[0]]]
-        for number, start, end in zip(shared, ends[:-1], ends[1:], strict=True):
-            member, hub = types[number].members
-            rows.append(start + np.searchsorted(row_node[start:end], hub))
-            receivers.append(member)
-        row, receiver = np.hstack(rows), place[np.hstack(receivers)]
-        deliver = EdgeGraph(np.stack([row, receiver])[:, receiver >= 0], len(row_node), len(updated))
-        matrices += shared
-        chosen = None if only is None else torch.from_numpy(only)
-        self.graph, self.matrices, self.matrix_index = graph, tuple(matrices), torch.tensor(matrices)
-        self.deliver, self.only = deliver, chosen
-
-    def updated(self, h: Tensor) -> Tensor:
-        """[nodes, d] -> [updated nodes, d]."""
-        return h if self.only is None else h.index_select(0, self.only)
-
-
-def _types(edges: list[Index]) -> Index:
-    return np.repeat(np.arange(len(edges)), [part.shape[1] for part in edges])
+__all__ = ["Links", "RGCNConv", "RelationalGraph", "WRGCNConv"]
 
 
 class WRGCNConv(nn.Module):
-    """One weighted, gated relational graph convolution (eq. 2-4)."""
+    """DHG's weighted, gated relational graph convolution (its eq. 2-4): [nodes, width] -> [updated nodes, width]."""
 
     def __init__(self, width: int, types: int, weighted: bool = True) -> None:
         super().__init__()
@@ -95,16 +22,104 @@ class WRGCNConv(nn.Module):
         self.own = nn.Linear(width, width, bias=False)
         self.gate_update, self.gate_state = nn.Linear(width, width), nn.Linear(width, width, bias=False)
 
-    def update(self, h: Tensor, tier: RelationalGraph) -> Tensor:
-        """Eq. 2 without its activation: [nodes, d] -> [updated nodes, d]."""
-        rows = aggregate(h, tier.graph, self.alpha.index_select(0, tier.matrix_index))  # [rows, d], type by type
-        matrices = self.matrices.unbind()
-        messages = [
-            part @ matrices[t] for part, t in zip(rows.split(tier.graph.rows_per_type), tier.matrices, strict=True)
-        ]
-        return torch.addmm(edge_sum(torch.cat(messages), tier.deliver), tier.updated(h), self.own.weight.T)
+    def update(self, h: Tensor, graph: RelationalGraph) -> Tensor:
+        """Eq. 2 without its activation."""
+        means = aggregate(h, graph.typed, self.alpha)  # [rows, d], one for each node and type with neighbours
+        messages = edge_sum(typed_linear(means, graph.typed, self.matrices), graph.deliver)  # [updated nodes, d]
+        return torch.addmm(messages, graph.updated(h), self.own.weight.T)
 
-    def forward(self, h: Tensor, tier: RelationalGraph) -> Tensor:
-        u, h = self.update(h, tier), tier.updated(h)
+    def forward(self, h: Tensor, edge_index: Tensor | RelationalGraph, edge_type: Tensor | None = None) -> Tensor:
+        graph = _graph(edge_index, edge_type, h, h, self.alpha.shape[0])
+        u, h = self.update(h, graph), graph.updated(h)
         gate = torch.addmm(self.gate_update(u), h, self.gate_state.weight.T)  # eq. 3, before the sigmoid
         return gated_update(gate, u, h)  # eq. 4
+
+
+class RGCNConv(nn.Module):
+    """R-GCN (Schlichtkrull et al., 2018), with the arguments, parameters and values of PyG's `RGCNConv`.
+
+    out[v] = x[v] @ root + bias + the sum over types r of (the mean of x[u] over v's neighbours u of type r) @ weight[r]
+
+    `aggr` is "mean" or "sum". `is_sorted` changes nothing. In a bipartite graph, `x` is the pair (sources, targets).
+    """
+
+    def __init__(
+        self,
+        in_channels: int | tuple[int, int],
+        out_channels: int,
+        num_relations: int,
+        num_bases: int | None = None,
+        num_blocks: int | None = None,
+        aggr: str = "mean",
+        root_weight: bool = True,
+        is_sorted: bool = False,
+        bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__()
+        source, target = (in_channels, in_channels) if isinstance(in_channels, int) else in_channels
+        if unsupported := [f"{k}={v!r}" for k, v in kwargs.items() if (k, v) != ("flow", "source_to_target")]:
+            raise ValueError(f"RGCNConv does not support {', '.join(unsupported)}; PyG's own layer may")
+        if aggr not in ("mean", "sum", "add"):
+            raise ValueError(f"RGCNConv does not support aggr={aggr!r}; choose 'mean' or 'sum'")
+        if min(source, target) < 0:
+            raise ValueError(f"RGCNConv does not support in_channels={in_channels}; give the width of the input")
+        if num_bases is not None and num_blocks is not None:
+            raise ValueError("give num_bases or num_blocks, not both")
+        if num_blocks is not None and (num_blocks < 1 or source % num_blocks or out_channels % num_blocks):
+            raise ValueError(f"num_blocks={num_blocks} must divide both {source} and {out_channels} channels")
+        self.in_channels, self.out_channels, self.num_relations = in_channels, out_channels, num_relations
+        self.num_bases, self.num_blocks, self.aggr, self.is_sorted = num_bases, num_blocks, aggr, is_sorted
+        self._widths = source, target
+        shape = (num_blocks, source // num_blocks, out_channels // num_blocks) if num_blocks else (source, out_channels)
+        self.weight = nn.Parameter(torch.empty(num_relations if num_bases is None else num_bases, *shape))
+        self.comp = None if num_bases is None else nn.Parameter(torch.empty(num_relations, num_bases))
+        self.root = nn.Parameter(torch.empty(target, out_channels)) if root_weight else None
+        self.bias = nn.Parameter(torch.empty(out_channels)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for matrices in (self.weight, self.comp, self.root):
+            if matrices is not None:
+                bound = math.sqrt(6 / sum(matrices.shape[-2:]))  # Glorot's, for each matrix
+                nn.init.uniform_(matrices, -bound, bound)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    def forward(
+        self, x: Tensor | tuple[Tensor, Tensor], edge_index: Tensor | RelationalGraph, edge_type: Tensor | None = None
+    ) -> Tensor:
+        source, target = x if isinstance(x, tuple) else (x, x)
+        if not all([isinstance(part, Tensor) and part.is_floating_point() for part in (source, target)]):
+            raise TypeError(
+                "RGCNConv needs floating-point features; for nodes with none, pass an nn.Embedding's weight"
+            )
+        if source.shape[1:] != self._widths[:1]:
+            raise ValueError(f"x must have shape [nodes, {self._widths[0]}], not {list(source.shape)}")
+        graph = _graph(edge_index, edge_type, source, target, self.num_relations)
+        weight = self.weight if self.comp is None else torch.tensordot(self.comp, self.weight, 1)
+        rows = aggregate(source, graph.typed, reduce="mean" if self.aggr == "mean" else "sum")
+        out = edge_sum(typed_linear(rows, graph.typed, weight), graph.deliver)
+        if self.root is not None:
+            out = torch.addmm(out, graph.updated(target), self.root)
+        out = out.to(torch.promote_types(source.dtype, self.weight.dtype))  # under autocast too, as in PyG
+        return out if self.bias is None else out + self.bias
+
+    def extra_repr(self) -> str:
+        return f"{self.in_channels}, {self.out_channels}, num_relations={self.num_relations}"
+
+
+def _graph(edges: Any, edge_type: Tensor | None, source: Tensor, target: Tensor, types: int) -> RelationalGraph:
+    """The prebuilt graph that a layer was given, or one of PyG's edges."""
+    if not isinstance(edges, RelationalGraph):
+        if edge_type is None or not isinstance(edges, Tensor) or edges.layout != torch.strided:
+            raise TypeError("expected edge_index [2, E] and edge_type [E] as dense tensors, or a RelationalGraph")
+        graph = RelationalGraph.from_edges(edges, edge_type, source.shape[0], types, target.shape[0])
+        return graph if source.is_cpu else graph.to(source.device, non_blocking=True)
+    if edge_type is not None:
+        raise TypeError("a RelationalGraph holds its edges' types: leave out edge_type")
+    if edges.typed.num_types != types:
+        raise ValueError(f"the layer has {types} types of edge, and the graph {edges.typed.num_types}")
+    if edges.only is None and edges.deliver.num_targets != target.shape[0]:
+        raise ValueError(f"x has {target.shape[0]} nodes, and the graph {edges.deliver.num_targets}")
+    return edges

@@ -10,6 +10,7 @@ from docgraph.ops.lstm import bilstm
 from docgraph.ops.native import backend
 from docgraph.ops.sequences import Sequences
 from docgraph.ops.typed_graph import TypedGraph
+from docgraph.ops.typed_linear import typed_linear
 
 __all__ = [
     "EdgeGraph",
@@ -27,4 +28,5 @@ __all__ = [
     "gated_pool",
     "gated_update",
     "self_attention",
+    "typed_linear",
 ]

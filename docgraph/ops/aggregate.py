@@ -9,13 +9,14 @@ from docgraph.ops import native
 from docgraph.ops.typed_graph import TypedGraph
 
 
-def aggregate(x: Tensor, graph: TypedGraph, weight: Tensor | None = None) -> Tensor:
+def aggregate(x: Tensor, graph: TypedGraph, weight: Tensor | None = None, reduce: str = "mean") -> Tensor:
     """For each edge type and node, the mean of the node's neighbours of that type, times the type's weight.
 
     Args:
         x: [N, d], in float32, float64, bfloat16 or float16. Sums are kept in at least float32.
         graph: On the device of `x`.
         weight: [T], or None for ones.
+        reduce: "mean", or "sum".
 
     Returns:
         [R, d], in the dtype of `x`. Row r belongs to node `graph.row_node[r]` and type `graph.row_type[r]`; a node
@@ -25,6 +26,8 @@ def aggregate(x: Tensor, graph: TypedGraph, weight: Tensor | None = None) -> Ten
     """
     if x.dim() != 2 or x.shape[0] != graph.num_nodes:
         raise ValueError(f"x must have shape [{graph.num_nodes}, d] for this graph, not {list(x.shape)}")
+    if reduce not in ("mean", "sum"):
+        raise ValueError(f"reduce must be 'mean' or 'sum', not {reduce!r}")
     if x.dtype not in native.DTYPES:
         raise TypeError(f"x must be float32, float64, bfloat16 or float16, not {x.dtype}")
     if graph._lists[0].device != x.device:
@@ -33,29 +36,33 @@ def aggregate(x: Tensor, graph: TypedGraph, weight: Tensor | None = None) -> Ten
         if weight.shape != (graph.num_types,) or weight.device != x.device:
             found = f"{list(weight.shape)} on {weight.device}"
             raise ValueError(f"weight must have shape [{graph.num_types}] and be on {x.device}, not {found}")
-        weight = weight.to(native.accumulator(x.dtype))
+        if weight.dtype != native.accumulator(x.dtype):
+            weight = weight.to(native.accumulator(x.dtype))
     if not native.enabled(x):
-        return _reference(x, graph, weight)
-    return _operator(x, weight, *graph._lists, sum(graph.rows_per_type), graph.num_types)
+        return _reference(x, graph, weight, reduce)
+    return _operator(x, weight, *graph._lists, graph.row_node.shape[0], reduce == "mean")
 
 
-def _reference(x: Tensor, graph: TypedGraph, weight: Tensor | None) -> Tensor:
+def _reference(x: Tensor, graph: TypedGraph, weight: Tensor | None, reduce: str) -> Tensor:
     entries = graph._lists[1].long()  # (source, target, type, divisor): those of the nodes, then those of the groups
     of_nodes, of_groups = entries.tensor_split([entries.shape[0] - graph._num_members])
     num_rows, wide = graph.row_node.shape[0], x.to(native.accumulator(x.dtype))
     sums = wide.new_zeros(graph.num_groups, x.shape[1])
     sums = sums.index_add(0, of_groups[:, 1] - num_rows, wide.index_select(0, of_groups[:, 0]))
-    messages = torch.cat([wide, sums]).index_select(0, of_nodes[:, 0]) / of_nodes[:, 3:]
+    divisors = of_nodes[:, 3:] if reduce == "mean" else of_nodes[:, 3:].sign()
+    messages = torch.cat([wide, sums]).index_select(0, of_nodes[:, 0]) / divisors
     out = wide.new_zeros(num_rows, x.shape[1]).index_add(0, of_nodes[:, 1], messages)
     return (out if weight is None else out * weight.index_select(0, graph.row_type)[:, None]).to(x.dtype)
 
 
-def _lists(starts: Tensor, entries: Tensor, weight: Tensor | None, rows: Tensor, num_nodes: int) -> dict[str, Any]:
+def _lists(
+    starts: Tensor, entries: Tensor, weight: Tensor | None, rows: Tensor, groups: int, mean: bool
+) -> dict[str, Any]:
     """The fields of `Lists` in csrc/aggregate.h."""
-    num_groups, (num_rows, width) = starts.shape[0] - 1 - num_nodes, rows.shape
-    sums = rows.new_empty((num_groups, width), dtype=native.accumulator(rows.dtype))
-    sizes = dict(num_nodes=num_nodes, num_groups=num_groups, num_rows=num_rows, width=width)
-    return dict(starts=starts, entries=entries, weight=weight, rows=rows, group_sums=sums, **sizes)
+    num_rows, width = rows.shape
+    sums = rows.new_empty((groups, width), dtype=native.accumulator(rows.dtype))
+    sizes = dict(num_nodes=starts.shape[0] - 1 - groups, num_groups=groups, num_rows=num_rows, width=width)
+    return dict(starts=starts, entries=entries, weight=weight, rows=rows, group_sums=sums, mean=mean, **sizes)
 
 
 def _forward(
@@ -66,12 +73,12 @@ def _forward(
     transposed_starts: Tensor,
     transposed: Tensor,
     num_rows: int,
-    num_types: int,
+    mean: bool,
 ) -> Tensor:
-    out = x.new_empty((num_rows, x.shape[1]))
-    native.launch(
-        "AggregateForward", x, lists=_lists(starts, entries, weight, x, x.shape[0]), out=out, out_rows=num_rows
-    )
+    num_nodes, width = x.shape
+    out = x.new_empty((num_rows, width))
+    lists = _lists(starts, entries, weight, x, transposed_starts.shape[0] - 1 - num_nodes, mean)
+    native.launch("AggregateForward", x, lists=lists, out=out, out_rows=num_rows)
     return out
 
 
@@ -84,26 +91,16 @@ def _backward(
     transposed_starts: Tensor,
     transposed: Tensor,
     num_rows: int,
-    num_types: int,
+    mean: bool,
 ) -> list[Tensor]:
     num_nodes, width = x.shape
-    grad_x, grad_weight, partials = x.new_empty(x.shape), None, None
+    grad_x, grad_weight, partials, types = x.new_empty((num_nodes, width)), None, None, 0
     if weight is not None:
-        grad_weight, partials = (
-            weight.new_empty(num_types),
-            weight.new_empty(num_types * num_nodes * (width // 128 + 1)),
-        )
-    lists = _lists(transposed_starts, transposed, weight, grad, num_nodes)
-    native.launch(
-        "AggregateBackward",
-        x,
-        lists=lists,
-        x=x,
-        grad_x=grad_x,
-        grad_weight=grad_weight,
-        partials=partials,
-        num_types=num_types,
-    )
+        types = weight.shape[0]
+        grad_weight, partials = weight.new_empty(types), weight.new_empty(types * num_nodes * (width // 128 + 1))
+    lists = _lists(transposed_starts, transposed, weight, grad, transposed_starts.shape[0] - 1 - num_nodes, mean)
+    outputs = dict(grad_x=grad_x, grad_weight=grad_weight, partials=partials)
+    native.launch("AggregateBackward", x, lists=lists, x=x, **outputs, num_types=types)
     return [grad_x] if grad_weight is None else [grad_x, grad_weight]
 
 

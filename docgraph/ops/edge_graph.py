@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from docgraph.ops import native
-
-LIMIT = 2**31 - 1  # the kernels index with int32
+from docgraph.ops.native import LIMIT
 
 
 class EdgeGraph:
@@ -21,18 +20,17 @@ class EdgeGraph:
     operator takes or returns for each edge is in this order. The graph is built on the CPU; `to` moves it.
     """
 
+    @native.on_host
     def __init__(self, edge_index: Tensor | ArrayLike, num_sources: int, num_targets: int):
         self.num_sources, self.num_targets = operator.index(num_sources), operator.index(num_targets)
         if not (0 <= self.num_sources <= LIMIT and 0 <= self.num_targets <= LIMIT):
             raise ValueError(f"num_sources and num_targets must lie in [0, 2^31), not {num_sources} and {num_targets}")
-        source, target = native.indices(edge_index, "edge_index", (2, None), max(self.num_sources, self.num_targets))
-        self.num_edges = len(source)
+        edges = native.pairs(edge_index, "edge_index", self.num_sources, self.num_targets)
+        self.num_edges = edges.shape[1]
         if self.num_edges > LIMIT:
             raise ValueError(f"a graph holds fewer than 2^31 edges, not {self.num_edges}; split the batch")
-        by_target = _group(target, source, self.num_targets, "edge_index[1]")
-        by_source = _group(source, target, self.num_sources, "edge_index[0]")
-        # One array, so that it is one copy and one argument. `Edges` in csrc/edge_conv.h reads it.
-        self._index = torch.from_numpy(np.concatenate([source, target, *by_target, *by_source], dtype=np.int32))
+        index = native.compiled(sort_edges)(edges=edges, sources=self.num_sources, targets=self.num_targets)
+        self._index = torch.from_numpy(index)
 
     @property
     def source(self) -> Tensor:
@@ -60,6 +58,7 @@ class SlotGraph:
     `ends` joins slot s to its edge's source (as edge 2s) and target (as edge 2s + 1). `pool` joins it to its edge.
     """
 
+    @native.on_host
     def __init__(self, edge_index: Tensor | ArrayLike, slot_edge: Tensor | ArrayLike, num_nodes: int):
         edges = native.indices(edge_index, "edge_index", (2, None), num_nodes)
         owner = native.indices(slot_edge, "slot_edge", (None,), edges.shape[1])
@@ -78,10 +77,13 @@ class SlotGraph:
         return moved
 
 
-def _group(own: NDArray[np.int64], other: NDArray[np.int64], rows: int, name: str) -> list[NDArray[np.int64]]:
-    """The edges sorted by their `own` end: the `other` ends [E], the edges' numbers [E], and offsets [rows + 1]."""
-    offsets = np.bincount(own + 1, minlength=rows + 1).cumsum()
-    if len(offsets) > rows + 1:
-        raise ValueError(f"{name} must lie in [0, {rows}), but reaches {own.max()}")
-    order = own.astype(np.min_scalar_type(rows)).argsort(kind="stable")  # a radix sort, up to 16 bits
-    return [other.take(order), order, offsets]
+def sort_edges(*, edges: NDArray[np.int64], sources: int, targets: int) -> NDArray[np.int32]:
+    """What `Edges` in csrc/edge_conv.h reads. It is one array, so that it is one copy and one argument.
+
+    After `edges` come, by target and then by source: the other ends [E], the edges' numbers [E] and offsets [rows + 1].
+    """
+    parts = [*edges]
+    for own, other, rows in [(edges[1], edges[0], targets), (edges[0], edges[1], sources)]:
+        order = own.argsort(kind="stable")
+        parts += [other[order], order, np.bincount(own + 1, minlength=rows + 1).cumsum()]
+    return np.concatenate(parts, dtype=np.int32)

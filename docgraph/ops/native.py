@@ -5,8 +5,8 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
-from typing import Any
+from functools import reduce, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import torch
@@ -16,6 +16,8 @@ from torch._subclasses import FakeTensor
 
 DTYPES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}  # as in csrc/bindings.cpp
 SIZE_TYPES = (int, bool, float, torch.SymInt)
+LIMIT = 2**31 - 1024  # the kernels count in int32, and look a little ahead
+P, R = ParamSpec("P"), TypeVar("R")
 
 try:
     _kernels = importlib.import_module("docgraph.ops._kernels")
@@ -49,7 +51,8 @@ def backend(name: str) -> Iterator[None]:
 def enabled(x: Tensor) -> bool:
     """Whether an operator on `x` should call its kernel. Warns once if that was not built."""
     global _warned
-    if _use_reference or not (x.is_cpu or x.is_cuda):
+    # The tensors of torch.func have no memory of their own, and the references give it every transform.
+    if _use_reference or not (x.is_cpu or x.is_cuda) or torch._C._are_functorch_transforms_active():
         return False
     if ("cuda" if x.is_cuda else cpu_target) in TARGETS:
         return True
@@ -63,9 +66,14 @@ def enabled(x: Tensor) -> bool:
     return False
 
 
+def is_fake(x: Tensor) -> bool:
+    """Whether `x` is only a shape, as while torch.compile traces."""
+    return isinstance(x, FakeTensor) or x.is_meta
+
+
 def launch(kernel: str, like: Tensor, /, **fields: Any) -> None:
     """Run a kernel with the dtype and device of `like`. csrc/bindings.cpp checks `fields` against its struct."""
-    if isinstance(like, FakeTensor) or like.is_meta:
+    if is_fake(like):
         return
     function, dtype = getattr(_kernels, kernel), DTYPES[like.dtype]
     if like.is_cpu:
@@ -139,6 +147,14 @@ def accumulator(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
+def autocast(x: Tensor) -> Tensor:
+    """`x` in the dtype in which torch would multiply it: its own, unless the caller has turned autocast on."""
+    device = "cpu" if x.is_cpu else x.device.type
+    if device == "meta" or not torch.is_autocast_enabled(device) or x.dtype == torch.float64:
+        return x
+    return x.to(torch.get_autocast_dtype(device)) if x.is_floating_point() else x
+
+
 def promote(*tensors: Tensor) -> list[Tensor]:
     """Cast floating-point tensors of one device to their widest dtype, as autocast hands over mixed ones."""
     dtype, device = tensors[0].dtype, tensors[0].device
@@ -153,17 +169,45 @@ def promote(*tensors: Tensor) -> list[Tensor]:
     return [tensor.to(dtype) for tensor in tensors]
 
 
-def indices(values: Any, name: str, shape: tuple[int | None, ...], limit: int) -> NDArray[np.int64]:
+def on_host(build: Callable[P, R]) -> Callable[P, R]:
+    """Keep torch.compile and torch.func out of a function that builds a graph with numpy."""
+
+    @wraps(build)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
+        if torch.compiler.is_compiling():  # only now, since `disable` takes a second to import the compiler
+            return torch.compiler.disable(build)(*args, **kwargs)
+        with torch._C._DisableFuncTorch():
+            return build(*args, **kwargs)
+
+    return guarded
+
+
+def compiled(reference: Callable[P, R]) -> Callable[P, R]:
+    """The function of the same name in csrc/graphs.cpp, if that was built."""
+    return getattr(_kernels, reference.__name__) if TARGETS and not _use_reference else reference
+
+
+def indices(values: Any, name: str, shape: tuple[int | None, ...], limit: int | None) -> NDArray[np.int64]:
     """`values` as a host array, after checking its `shape` (None: any size) and that it lies in [0, limit)."""
-    array = np.asarray(values.cpu() if isinstance(values, Tensor) else values)
-    if array.ndim != len(shape) or any(want not in (None, got) for want, got in zip(shape, array.shape, strict=True)):
+    array = torch.func.debug_unwrap(values).numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
+    if array.ndim != len(shape) or any([want not in (None, got) for want, got in zip(shape, array.shape, strict=True)]):
         wanted = ", ".join("any" if size is None else str(size) for size in shape)
         raise ValueError(f"{name} must have shape [{wanted}], not {list(array.shape)}")
     if array.size and array.dtype.kind not in "iu":
         raise ValueError(f"{name} must hold integers, not {array.dtype}")
-    if array.size and (array.min() < 0 or array.max() >= limit):
+    array = array.astype(np.int64, copy=False)
+    if limit is not None and array.size and int(array.view(np.uint64).max()) >= limit:  # a negative number wraps round
         raise ValueError(f"{name} must lie in [0, {limit}), but spans {array.min()} to {array.max()}")
-    return array.astype(np.int64, copy=False)
+    return array
+
+
+def pairs(values: Any, name: str, first: int, second: int) -> NDArray[np.int64]:
+    """`indices` for an array [2, any], with a limit for each row."""
+    array = indices(values, name, (2, None), first if first == second else None)
+    if first != second and array.size:
+        for row, limit in enumerate((first, second)):
+            indices(array[row], f"{name}[{row}]", (None,), limit)
+    return array
 
 
 def transfer(tensors: Sequence[Tensor], device: torch.device | str, non_blocking: bool = False) -> list[Tensor]:

@@ -1,7 +1,7 @@
 """The graph that `aggregate` works on: checked once, and laid out as csrc/aggregate.h describes."""
 
 import copy
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,7 +12,6 @@ from docgraph.ops import native
 
 Indices = NDArray[np.int64]
 NO_PAIRS, NO_TYPES = np.zeros((2, 0), np.int64), np.zeros(0, np.int64)
-LIMIT = 2**31 - 64  # the kernels count in int32, a warp at a time
 
 
 class TypedGraph:
@@ -21,6 +20,7 @@ class TypedGraph:
     Args:
         edge_index: [2, E], the source and target of each edge, in any order. A duplicate counts twice.
         edge_type: [E], in [0, num_types).
+        num_targets: If given, the edges lead from `num_nodes` sources to this many targets.
         group_index: [2, M], (node, group). A group stands for an edge from each member to each other member, at a cost
             linear in its size. A node may be in several groups, also of one type.
         group_type: [G], the type of each group's edges.
@@ -35,6 +35,7 @@ class TypedGraph:
         rows_per_type: The sizes with which to `split` that result.
     """
 
+    @native.on_host
     def __init__(
         self,
         edge_index: Tensor | ArrayLike,
@@ -42,65 +43,53 @@ class TypedGraph:
         num_nodes: int,
         num_types: int,
         *,
+        num_targets: int | None = None,
         group_index: Tensor | ArrayLike = NO_PAIRS,
         group_type: Tensor | ArrayLike = NO_TYPES,
         excluded_index: Tensor | ArrayLike = NO_PAIRS,
         excluded_type: Tensor | ArrayLike = NO_TYPES,
     ) -> None:
-        if num_nodes < 0 or num_types < 1:
+        num_targets = num_nodes if num_targets is None else num_targets
+        if min(num_nodes, num_targets) < 0 or num_types < 1:
             raise ValueError(f"num_nodes must be at least 0 and num_types at least 1, not {num_nodes} and {num_types}")
-        self.num_nodes, self.num_types = num_nodes, num_types = int(num_nodes), int(num_types)
-        edges = native.indices(edge_index, "edge_index", (2, None), num_nodes)
+        self.num_nodes, self.num_targets, self.num_types = int(num_nodes), int(num_targets), int(num_types)
+        both = min(self.num_nodes, self.num_targets)  # a group's members send and receive
+        edges = native.pairs(edge_index, "edge_index", self.num_nodes, self.num_targets)
         edge_types = native.indices(edge_type, "edge_type", edges.shape[1:], num_types)
-        excluded = native.indices(excluded_index, "excluded_index", (2, None), num_nodes)
+        excluded = native.indices(excluded_index, "excluded_index", (2, None), both)
         excluded_types = native.indices(excluded_type, "excluded_type", excluded.shape[1:], num_types)
         group_types = native.indices(group_type, "group_type", (None,), num_types)
         self.num_groups = len(group_types)
-        member, group = native.indices(group_index, "group_index", (2, None), LIMIT)
-        native.indices(member, "the nodes of group_index", (None,), num_nodes)
-        native.indices(group, "the groups of group_index", (None,), self.num_groups)
-        num_lists = num_nodes + self.num_groups
-        if max(num_lists * num_types, len(edge_types) + len(excluded_types) + 3 * len(member)) > LIMIT:
+        member, group = native.pairs(group_index, "group_index", both, self.num_groups)
+        num_lists = max(self.num_nodes, self.num_targets) + self.num_groups
+        if max(num_lists, self.num_types, len(edge_types) + len(excluded_types) + 3 * len(member)) > native.LIMIT:
             raise ValueError("the graph is too large for 32-bit indices; split the batch")
-        _check_groups(member, group, group_types, excluded, excluded_types, num_nodes)
 
-        size = np.bincount(group)[group]
-        member, group, size = member[size > 1], group[size > 1], size[size > 1]
-        member_types, group = group_types[group], num_nodes + group  # groups are numbered after the nodes
-        blocks = [  # (source, owner, type, the neighbours that an entry adds to its owner)
-            (*edges, edge_types, np.ones_like(edge_types)),
-            (member, group, member_types, np.ones_like(member)),  # a group sums its members,
-            (group, member, member_types, size),  # who take that sum,
-            (member, member, member_types, np.full_like(member, -1)),  # less themselves
-            (*excluded, excluded_types, np.full_like(excluded_types, -1)),  # and those excluded
-        ]
-        source, owner, kind, neighbours = (np.concatenate(column) for column in zip(*blocks, strict=True))
+        # (source, owner, type, the neighbours that an entry adds to its owner). Groups are numbered after the nodes.
+        blocks: list[tuple[Any, ...]] = [(*edges, edge_types, 1)]
+        if len(member) or len(excluded_types):
+            _check_groups(member, group, group_types, excluded, excluded_types, both)
+            size = np.bincount(group)[group]
+            member, group, size = np.array([member, group, size]).compress(size > 1, axis=1)
+            kind = group_types[group]
+            blocks += [
+                (member, self.num_targets + group, kind, 1),  # a group sums its members,
+                (self.num_nodes + group, member, kind, size),  # who take that sum,
+                (member, member, kind, -1),  # less themselves
+                (*excluded, excluded_types, -1),  # and those excluded
+            ]
+        columns, end = np.empty((4, sum([len(block[0]) for block in blocks])), np.int32), 0
+        for block in blocks:
+            start, end = end, end + len(block[0])
+            for i, values in enumerate(block):
+                columns[i, start:end] = values
 
-        # A run is the entries of one owner and type. Those of a node make a row, unless they cancel.
-        order, key = _stable_sort(owner * num_types + kind)
-        run_starts = np.flatnonzero(np.diff(key, prepend=-1))
-        run_owner, run_type = owner[order[run_starts]], kind[order[run_starts]]
-        degree = np.where(run_owner < num_nodes, np.add.reduceat(neighbours[order], run_starts), 1)
-        rows = np.flatnonzero((run_owner < num_nodes) & (degree > 0))
-        by_type, row_type = _stable_sort(run_type[rows])
-        run_target = run_owner + (len(rows) - num_nodes)  # the groups' sums are numbered after the rows
-        run_target[rows[by_type]] = np.arange(len(rows))
-        run = np.repeat(np.arange(len(run_starts)), np.diff(run_starts, append=len(key)))
-        if not degree.all():
-            order, run = order[degree[run] > 0], run[degree[run] > 0]
-
-        source, kind = source[order], kind[order]
-        entries = np.empty((len(order), 4), np.int32)
-        for i, column in enumerate([source, run_target[run], kind, degree[run] * np.sign(neighbours[order])]):
-            entries[:, i] = column
-        transposed = entries.take(_stable_sort(source * num_types + kind)[0], axis=0)
-        transposed[:, 0], transposed[:, 1] = transposed[:, 1].copy(), transposed[:, 0].copy()
-
-        self.row_node, self.row_type = torch.from_numpy(run_owner[rows[by_type]]), torch.from_numpy(row_type)
-        self.rows_per_type: tuple[int, ...] = tuple(np.bincount(row_type, minlength=num_types).tolist())
+        sizes = dict(sources=self.num_nodes, targets=self.num_targets, groups=self.num_groups, types=self.num_types)
+        # The sizes stay an array: that keeps them on the host, and torch.compile from specialising on them.
+        *arrays, self._rows_per_type = native.compiled(sort_entries)(columns=columns, **sizes)
+        *self._lists, self.row_node, self.row_type = map(torch.from_numpy, arrays)
+        self.rows_per_type: tuple[int, ...] = tuple(self._rows_per_type.tolist())
         self._num_members = len(member)
-        lists = [_starts(owner[order], num_lists), entries, _starts(source, num_lists), transposed]
-        self._lists = [torch.from_numpy(array) for array in lists]
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
         """This graph on `device`. With `non_blocking`, the host does not wait for a copy to a GPU."""
@@ -110,16 +99,26 @@ class TypedGraph:
         return moved
 
 
-def _stable_sort(keys: Indices) -> tuple[Indices, Indices]:
-    """The sorting order and the sorted keys. NumPy sorts values several times as fast as it finds a stable order."""
-    packed = np.sort(keys << 32 | np.arange(len(keys)))
-    return packed & 0xFFFFFFFF, packed >> 32
-
-
-def _starts(owner: Indices, num_lists: int) -> NDArray[np.int32]:
-    starts = np.zeros(num_lists + 1, np.int32)
-    starts[1:] = np.bincount(owner, minlength=num_lists).cumsum()
-    return starts
+def sort_entries(*, columns: NDArray[np.int32], sources: int, targets: int, groups: int, types: int) -> tuple[Any, ...]:
+    """The lists' starts and entries, the same transposed, and the rows' nodes, types and numbers for each type."""
+    source, owner, kind, neighbours = columns[:, np.lexsort((columns[2], columns[1]))].astype(np.int64)
+    # A run is the entries of one owner and type. Those of a node make a row, unless they cancel.
+    keys, run = np.unique(owner * types + kind, return_inverse=True)
+    run_owner, run_type = np.divmod(keys, types)
+    degree = np.where(run_owner < targets, np.bincount(run, neighbours).astype(np.int64), 1)
+    rows = np.flatnonzero((run_owner < targets) & (degree > 0))
+    rows = rows[run_type[rows].argsort(kind="stable")]
+    run_target = run_owner - targets + len(rows)  # the groups' sums are numbered after the rows
+    run_target[rows] = np.arange(len(rows))
+    kept = degree[run] > 0
+    entries = np.stack([source, run_target[run], kind, degree[run] * np.sign(neighbours)], 1, dtype=np.int32)[kept]
+    transposed = entries[np.lexsort((entries[:, 2], entries[:, 0]))].take([1, 0, 2, 3], axis=1)
+    starts, transposed_starts = (
+        np.bincount(ends[kept] + 1, minlength=lists + groups + 1).cumsum(dtype=np.int32)
+        for ends, lists in [(owner, targets), (source, sources)]
+    )
+    row_node, row_type = run_owner[rows], run_type[rows]
+    return starts, entries, transposed_starts, transposed, row_node, row_type, np.bincount(row_type, minlength=types)
 
 
 def _check_groups(
