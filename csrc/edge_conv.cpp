@@ -51,7 +51,8 @@ template <class T> void edge_score(const EdgeScore<T>& a) {
         total += load(a.vector + i, n) * quick_tanh(load(source + i, n) + load(target + i, n));
       });
       const Acc<T> score = sum(total);
-      a.out[edge] = narrow<T>(a.divisors ? 1 / ((1 + std::exp(-score)) * a.divisors[edge]) : score);
+      if (a.divisors) a.write_gate(edge, score, std::exp(-std::abs(score)));
+      else a.out[edge] = narrow<T>(score);
     }
   });
 }
@@ -117,7 +118,53 @@ template <class T> void narrow_dots(const EdgeDot<T> a, int64_t begin, int64_t e
   }
 }
 
+// Where the heads share a row, the work of one target is a small matrix product, taken in blocks that fill the registers.
+constexpr int kBlockRows = kTarget == Target::avx512 ? 4 : 2, kBlockColumns = 4;
+
+// Writes the sums of four vectors' lanes, or the first `count` of them. Together they take fewer steps than apart.
+template <class T> DOCGRAPH_INLINE void store_sums(T* out, const Vec<T> (&v)[4], int64_t count) {
+  if constexpr (kLanes<T> < 4) {
+    for (int i = 0; i < 4 && i < count; ++i) out[i] = narrow<T>(sum(v[i]));
+  } else {
+    const Places<T> lane = places<T>([](int i) { return i; });
+    const auto merge = [&](Vec<T> x, Vec<T> y, int bit) {
+      return ((lane & bit) == 0 ? x : y) + permute((lane & bit) == 0 ? y : x, lane ^ bit);
+    };
+    Vec<T> merged = merge(merge(v[0], v[1], 1), merge(v[2], v[3], 1), 2);  // lane i holds a part of sum i % 4
+#pragma GCC unroll 2
+    for (int bit = 4; bit < kLanes<T>; bit *= 2) merged += permute(merged, lane ^ bit);
+    if (count >= 4) store(out, merged, 4);
+    else store(out, merged, count);
+  }
+}
+
+// A block that would pass the last edge or head repeats it.
+template <class T> void shared_dots(const EdgeDot<T> a, int64_t row) {
+  const Adjacency into = a.graph.by_target();
+  const int64_t last = into.offsets[row + 1] - 1;
+  for (int64_t head = 0; head < a.heads; head += kBlockColumns) {
+    const T *sources[kBlockRows], *targets[kBlockColumns];
+    for (int h = 0; h < kBlockColumns; ++h) targets[h] = a.target + (row * a.heads + std::min(head + h, a.heads - 1)) * a.width;
+    for (int64_t k = into.offsets[row]; k <= last; k += kBlockRows) {
+      for (int e = 0; e < kBlockRows; ++e) sources[e] = a.source + into.others[std::min(k + e, last)] * a.width;
+      Vec<T> totals[kBlockRows][kBlockColumns] = {};
+      for_each_vector<T>(a.width, [&](int64_t i, auto n) __attribute__((always_inline)) {
+#pragma GCC unroll 16
+        for (int j = 0; j < kBlockRows * kBlockColumns; ++j)
+          totals[j / kBlockColumns][j % kBlockColumns] +=
+              load(sources[j / kBlockColumns] + i, n) * load(targets[j % kBlockColumns] + i, n);
+      });
+#pragma GCC unroll 4
+      for (int e = 0; e < kBlockRows; ++e)
+        store_sums(a.out + into.edges[std::min(k + e, last)] * a.heads + head, totals[e], a.heads - head);
+    }
+  }
+}
+
 template <class T> void edge_dot(const EdgeDot<T>& a) {
+  const bool blocked = a.source_heads == 1 && a.heads >= kBlockColumns && a.graph.count >= kBlockRows * a.graph.targets;
+  if (blocked && !are_narrow<T>(a.heads, a.width))
+    return parallel_for(a.graph.targets, a.graph.count * a.heads * a.width, [&](int64_t row) { shared_dots(a, row); });
   parallel_runs(a.graph.count, a.graph.count * a.heads * a.width, [&](int64_t begin, int64_t end) {
     if (are_narrow<T>(a.heads, a.width)) return narrow_dots(a, begin, end);
     const int64_t heads = a.heads, width = a.width, step = a.source_heads == 1 ? 0 : width;
@@ -229,10 +276,68 @@ template <class T> void sum_narrow_rows(const EdgeSum<T> a, int64_t begin, int64
   }
 }
 
+// Row out(i) becomes the sum over k of weight(i, k) * x(k).
+template <class T, class Weight, class X, class Out>
+DOCGRAPH_INLINE void small_product(int64_t rows, int64_t depth, int64_t width, Weight weight, X x, Out out) {
+  for_each_tile<T, kBlockColumns>(width, [&](int64_t column, auto vectors, auto n) {
+    for (int64_t first = 0; first < rows; first += kBlockRows) {
+      Vec<T> totals[kBlockRows][vectors.value] = {};
+      for (int64_t k = 0; k < depth; ++k) {
+#pragma GCC unroll 4
+        for (int i = 0; i < kBlockRows; ++i) {
+          const Acc<T> factor = widen(weight(std::min(first + i, rows - 1), k));
+#pragma GCC unroll 4
+          for (int v = 0; v < vectors.value; ++v) totals[i][v] += factor * load(x(k) + column + v * kLanes<T>, n);
+        }
+      }
+#pragma GCC unroll 4
+      for (int i = 0; i < kBlockRows; ++i)
+#pragma GCC unroll 4
+        for (int v = 0; v < vectors.value; ++v)
+          store(out(std::min(first + i, rows - 1)) + column + v * kLanes<T>, totals[i][v], n);
+    }
+  });
+}
+
+template <class T> void sum_shared_rows(const EdgeSum<T> a, int64_t begin, int64_t end) {
+  const Adjacency adjacency = a.adjacency();
+  for (int64_t row = begin; row < end; ++row) {
+    const int32_t *edges = adjacency.edges + adjacency.offsets[row], *others = adjacency.others + adjacency.offsets[row];
+    small_product<T>(a.heads, adjacency.offsets[row + 1] - adjacency.offsets[row], a.width,
+                     [&](int64_t head, int64_t k) { return a.weights[edges[k] * a.heads + head]; },
+                     [&](int64_t k) { return a.x + others[k] * a.width; },
+                     [&](int64_t head) { return a.out + (row * a.heads + head) * a.width; });
+  }
+}
+
+// Folds many heads where their row is at hand, into a message for each edge, and only then sends those.
+template <class T> void fold_then_sum(const EdgeSum<T> a, int64_t work) {
+  const Adjacency into = a.adjacency(), from = a.reversed ? a.graph.by_target() : a.graph.by_source();
+  const std::unique_ptr<Acc<T>[]> messages(new Acc<T>[a.graph.count * a.width]);
+  parallel_for(from.rows, work, [&](int64_t row) {
+    const int32_t* edges = from.edges + from.offsets[row];
+    small_product<T>(from.offsets[row + 1] - from.offsets[row], a.heads, a.width,
+                     [&](int64_t k, int64_t head) { return a.weights[edges[k] * a.heads + head]; },
+                     [&](int64_t head) { return a.x + (row * a.heads + head) * a.width; },
+                     [&](int64_t k) { return &messages[edges[k] * a.width]; });
+  });
+  parallel_for(into.rows, a.graph.count * a.width, [&](int64_t row) {
+    for_each_vector<T>(a.width, [&](int64_t i, auto n) {
+      Vec<T> total{};
+      for (int64_t k = into.offsets[row]; k < into.offsets[row + 1]; ++k) total += load(&messages[into.edges[k] * a.width + i], n);
+      store(a.out + row * a.width + i, total, n);
+    });
+  });
+}
+
 template <class T> void edge_sum(const EdgeSum<T>& a) {
   const int64_t rows = a.adjacency().rows, work = (a.graph.count * a.heads + rows * a.out_heads) * a.width;
+  const bool narrow = are_narrow<T>(a.heads, a.width);
+  if (!narrow && a.heads_per_output() >= 16) return fold_then_sum(a, work);
+  request_huge_pages(a.out, rows * a.out_heads * a.width);
   parallel_runs(rows, work, [&](int64_t begin, int64_t end) {
-    if (are_narrow<T>(a.heads, a.width)) sum_narrow_rows(a, begin, end);
+    if (narrow) sum_narrow_rows(a, begin, end);
+    else if (a.x_heads == 1 && a.out_heads >= 4) sum_shared_rows(a, begin, end);
     else if (a.heads_per_output() == 1) sum_rows<false>(a, begin, end);
     else sum_rows<true>(a, begin, end);
   });

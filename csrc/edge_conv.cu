@@ -91,7 +91,9 @@ template <class T, bool Aligned> __global__ void score_kernel(const EdgeScore<T>
     for (int i = 0; i < kChunk<T>; ++i) total += vector[i] * quick_tanh(s[i] + t[i]);
   }
   total = Team::sum(total);
-  if (team.active && team.lane == 0) a.out[edge] = narrow<T>(a.divisors ? sigmoid(total) / a.divisors[edge] : total);
+  if (!team.active || team.lane > 0) return;
+  if (a.divisors) a.write_gate(edge, total, exp(total < 0 ? total : -total));
+  else a.out[edge] = narrow<T>(total);
 }
 
 // The first threads take the pieces of the targets, which are the long tasks, and the others the sources.

@@ -38,8 +38,16 @@ template <class T> struct EdgeScore {
   const T *source, *target, *vector;
   const int32_t* divisors;  // [edges] or null
   T* out;
+  Acc<T>* slopes;  // with `divisors`: each gate's derivative, which a gate rounded to 16 bits no longer tells
   int64_t width;
-  DOCGRAPH_FIELDS(graph, source, target, vector, divisors, out, width)
+  DOCGRAPH_FIELDS(graph, source, target, vector, divisors, out, slopes, width)
+
+  // `small` is exp(-|score|).
+  DOCGRAPH_INLINE void write_gate(int64_t edge, Acc<T> score, Acc<T> small) const {
+    const Acc<T> larger = 1 / (1 + small), share = larger / divisors[edge];
+    out[edge] = narrow<T>(score < 0 ? small * share : share);
+    slopes[edge] = small * larger * share;
+  }
 };
 
 // A target may have thousands of edges, so they are cut into `pieces` runs, whose sums the caller adds up.
@@ -47,19 +55,15 @@ template <class T> struct EdgeScore {
 template <class T> struct EdgeScoreBackward {
   Edges graph;
   const T *source, *target, *vector;
-  const int32_t* divisors;
-  const T *grad, *gates;  // [edges]; `gates` is the forward result, and is read only with `divisors`
+  const T* grad;         // [edges]
+  const Acc<T>* slopes;  // [edges] or null
   T* grad_source;
   Acc<T> *partial_target, *partial_vector;  // [pieces, targets, width]
   int64_t width, pieces;
-  DOCGRAPH_FIELDS(graph, source, target, vector, divisors, grad, gates, grad_source, partial_target, partial_vector,
-                  width, pieces)
+  DOCGRAPH_FIELDS(graph, source, target, vector, grad, slopes, grad_source, partial_target, partial_vector, width,
+                  pieces)
 
-  DOCGRAPH_INLINE Acc<T> grad_score(int64_t edge) const {
-    if (!divisors) return widen(grad[edge]);
-    const Acc<T> gate = widen(gates[edge]);
-    return widen(grad[edge]) * gate * (1 - gate * divisors[edge]);
-  }
+  DOCGRAPH_INLINE Acc<T> grad_score(int64_t edge) const { return widen(grad[edge]) * (slopes ? slopes[edge] : 1); }
 
   // The position in by_target() at which a piece begins.
   DOCGRAPH_INLINE int32_t cut(int64_t row, int64_t piece) const {

@@ -159,6 +159,19 @@ def test_node_with_5000_neighbours(device, dtype):
     assert_matches_reference(graph, x + 1, weight, grad / 8)  # a sum kept in bfloat16 would stall at 256
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_gradients_at_large_inputs(device, dtype):
+    # The sums pass float16's largest number, and a group's members take away most of theirs.
+    groups = {"group_index": [[0, 1, 2, 3], [0, 0, 0, 0]], "group_type": [0]}
+    graph = TypedGraph([[0, 1, 2], [3, 3, 3]], [1, 1, 1], 4, 2, **groups)
+    x = torch.tensor([[40000, 30000], [40000, 3], [40000, 2], [40000, 1]]).to(device, dtype)
+    grad = torch.tensor([[30000, 1000], [30000, 1], [30000, 2], [30000, 3], [3, 3]]).to(device, dtype)
+    found = results(graph.to(device), x, torch.ones(2, device=device), grad)
+    with backend("reference"):
+        expected = results(graph, x.cpu().double(), torch.ones(2).double(), grad.cpu().double())
+    assert_close([value.cpu().double() for value in found], expected, rtol=2**-7, atol=0)
+
+
 @pytest.mark.parametrize(("num_nodes", "num_edges", "width"), [(0, 0, 8), (3, 0, 8), (3, 2, 0)])
 def test_empty(device, num_nodes, num_edges, width):
     graph = TypedGraph(np.zeros((2, num_edges), int), np.zeros(num_edges, int), num_nodes, 2).to(device)
@@ -174,8 +187,9 @@ def test_empty(device, num_nodes, num_edges, width):
         lambda a: a.repeat_interleave(2, 1)[:, ::2],
         lambda a: a[:1].expand_as(a),
         lambda a: torch.cat([a[0, :1], a.flatten()])[1:].view_as(a),
+        torch._neg_view,
     ],
-    ids=["transposed", "strided", "broadcast", "misaligned"],
+    ids=["transposed", "strided", "broadcast", "misaligned", "negated"],
 )
 def test_memory_layouts(device, layout):
     graph, _ = random_graph(3)

@@ -19,7 +19,7 @@ from docgraph.ops import (
     native,
 )
 
-OPERATORS = ["score", "dot", "softmax", "plain sum", "sum", "shared sum", "pool"]
+OPERATORS = ["score", "dot", "shared dot", "softmax", "plain sum", "sum", "shared sum", "pool"]
 # Relative to the largest value: a few roundings of the dtype, however long the sums are.
 TOLERANCE = {torch.float64: 1e-12, torch.float32: 2e-5, torch.bfloat16: 2e-2, torch.float16: 3e-3}
 
@@ -42,6 +42,7 @@ def case(name, device, edges=None, width=12, heads=3, dtype=torch.float32):
     function, shapes = {
         "score": (lambda *x: edge_score(*x, graph), [(sources, width), (targets, width), (width,)]),
         "dot": (lambda *x: edge_dot(*x, graph), [(sources, heads, width), (targets, heads, width)]),
+        "shared dot": (lambda *x: edge_dot(*x, graph), [(sources, width), (targets, heads, width)]),
         "softmax": (lambda x: edge_softmax(x, graph), [(count, heads)]),
         "plain sum": (lambda x: edge_sum(x, graph), [(sources, width)]),
         "sum": (lambda x, w: edge_sum(x, graph, w), [(sources, heads, width), (count, heads)]),
@@ -64,6 +65,11 @@ def strided(x):
 
 def misaligned(x):
     return torch.cat([x.new_zeros(1), x.flatten()])[1:].view(x.shape)
+
+
+def negated(x):
+    """The same values, kept as their opposites and a sign."""
+    return torch._neg_view(-x)
 
 
 def run(function, inputs, layout=lambda x: x):
@@ -146,7 +152,7 @@ def test_no_columns_or_no_heads(device, name, width, heads):
     check(name, device, width=width, heads=heads)
 
 
-@pytest.mark.parametrize("layout", [strided, misaligned])
+@pytest.mark.parametrize("layout", [strided, misaligned, negated])
 @pytest.mark.parametrize("name", OPERATORS)
 def test_layout_changes_no_value(device, name, layout):
     function, inputs = case(name, device, width=16)
@@ -206,7 +212,37 @@ def test_threads_give_the_same_bits(name):
 @pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
 def test_every_instruction_set(instruction_set, dtype):
     for name in OPERATORS:
-        check(name, "cpu", width=255, dtype=dtype)  # 255 takes a tile of every size, and a tail
+        # 255 takes a tile of every size, and a tail. Narrow heads share a vector, and many go in blocks.
+        for width, heads in [(255, 3), (1, 19), (2, 5), (3, 7), (8, 3), (85, 18)]:
+            check(name, "cpu", width=width, heads=heads, dtype=dtype)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("name", OPERATORS)
+def test_half_precision_gradients_at_large_inputs(device, name, dtype):
+    function, inputs = case(name, device, dtype=dtype)
+    inputs = [(8 * x).detach().requires_grad_() for x in inputs]
+    assert_matches_reference(function, inputs, run(function, inputs))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("score", [-12, -7, 4, 7, 12])
+def test_saturated_gates_and_weights_keep_their_small_gradients(device, dtype, score):
+    def tensor(values):
+        return torch.tensor(values, dtype=dtype, device=device, requires_grad=True)
+
+    slope = math.exp(score) / (1 + math.exp(score)) ** 2  # of the sigmoid
+    slots, vector = SlotGraph([[0], [0]], [0, 0, 0], 1).to(device), tensor([score])
+    gated_pool(tensor([[64]] * 3), tensor([[50]] * 3), tensor([[0]]), vector, slots).sum().backward()
+    assert vector.grad.item() == pytest.approx(2 * 64 * slope, rel=0.02)
+    scores = tensor([[score], [0]])
+    edge_softmax(scores, EdgeGraph([[0, 0], [0, 0]], 1, 1).to(device)).backward(tensor([[192], [128]]))
+    assert scores.grad.flatten().tolist() == pytest.approx([64 * slope, -64 * slope], rel=0.05)
+
+
+def test_one_weight_for_each_edge_is_asked_for_as_a_column():
+    with pytest.raises(ValueError, match=r"weights must have shape \[3, 1\], not \[3\]"):
+        edge_sum(torch.ones(2, 4), EdgeGraph([[0, 1, 1], [0, 0, 1]], 2, 2), torch.ones(3))
 
 
 def test_opcheck(device):
@@ -220,6 +256,7 @@ def test_opcheck(device):
         (ops.edge_score, (*score_inputs, index, 7)),
         (ops.edge_gate, (*score_inputs, slots.ends._index, slots._divisors)),
         (ops.edge_dot, (values(5, 2, 3), values(4, 2, 3), index, 7)),
+        (ops.edge_dot, (values(5, 3), values(4, 2, 3), index, 7)),
         (ops.edge_softmax, (values(7, 2), index, 5, 4)),
         (ops.edge_sum, (values(5, 3), None, index, 4, 7, False)),
         (ops.edge_sum, (values(5, 3), values(7, 2), index, 4, 7, True)),

@@ -59,8 +59,9 @@ def test_every_instruction_set(instruction_set, dtype):
         lambda a: a.T.contiguous().T,
         lambda a: a[:1].expand_as(a),
         lambda a: a[:1, :1].expand_as(a),
+        lambda a: torch._neg_view(torch.cat([a, a], 1))[:, 16:],
     ],
-    ids=["half", "misaligned", "odd stride", "transposed", "one row", "one value"],
+    ids=["half", "misaligned", "odd stride", "transposed", "one row", "one value", "negated"],
 )
 def test_memory_layouts(device, layout):
     for changed in range(4):
@@ -84,6 +85,15 @@ def test_every_16_bit_value_converts_and_rounds_as_in_torch(device, dtype):
     for logit, kept in [(-torch.inf, 1), (0, 0.5)]:  # halving makes ties among the subnormals
         out = gated_update(torch.full_like(state, logit), zero, state)
         assert_close(out, (state.float() * kept).to(dtype), rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_gradients_at_large_inputs(device, dtype):
+    logits, update = torch.cartesian_prod(torch.tensor([-12.0, -7, 7, 10]), torch.tensor([-4.0, 3, 5])).T[:, None]
+    tensors = [x.to(device, dtype) for x in (logits, update, torch.full_like(logits, 50), torch.full_like(logits, 900))]
+    with backend("reference"):
+        expected = results(*[x.double() for x in tensors])
+    assert_close([x.double() for x in results(*tensors)], expected, rtol=0.02, atol=1e-7)
 
 
 def test_gradcheck(device):

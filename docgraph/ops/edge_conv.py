@@ -8,6 +8,7 @@ and sums of 16-bit values are kept in float32. Each `*_reference` is its operato
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,6 +22,7 @@ def edge_score_reference(source: Tensor, target: Tensor, vector: Tensor, graph: 
 
 
 def edge_dot_reference(source: Tensor, target: Tensor, graph: EdgeGraph) -> Tensor:
+    source = source[:, None] if source.dim() == 2 else source
     return (source.index_select(0, graph.source) * target.index_select(0, graph.target)).sum(-1)
 
 
@@ -53,12 +55,15 @@ def edge_score(source: Tensor, target: Tensor, vector: Tensor, graph: EdgeGraph)
 
 
 def edge_dot(source: Tensor, target: Tensor, graph: EdgeGraph) -> Tensor:
-    """[S, H, c], [T, H, c] -> [E, H]: source[u] . target[v] for each edge and head (eq. 9)."""
+    """source[u] . target[v] for each edge and head (eq. 9).
+
+    source [S, H, c], or [S, c] shared by the heads, and target [T, H, c] -> [E, H].
+    """
     source, target = native.promote(source, target)
-    if source.dim() != 3:
-        raise ValueError(f"source must have shape [sources, heads, width], not {list(source.shape)}")
-    _check("source", source, (graph.num_sources, *source.shape[1:]), graph)
-    _check("target", target, (graph.num_targets, *source.shape[1:]), graph)
+    if target.dim() != 3:
+        raise ValueError(f"target must have shape [targets, heads, width], not {list(target.shape)}")
+    _check("target", target, (graph.num_targets, *target.shape[1:]), graph)
+    _check("source", source, (graph.num_sources, *target.shape[2 if source.dim() == 2 else 1 :]), graph)
     if not native.enabled(source):
         return _widened(edge_dot_reference, graph, source=source, target=target)
     return _dot(source, target, graph._index, graph.num_edges)
@@ -67,7 +72,7 @@ def edge_dot(source: Tensor, target: Tensor, graph: EdgeGraph) -> Tensor:
 def edge_softmax(scores: Tensor, graph: EdgeGraph) -> Tensor:
     """[E, H] -> [E, H]: softmax over the edges that share a target (eq. 2, 6, 9)."""
     (scores,) = native.promote(scores)
-    _check("scores", scores, (graph.num_edges, _last_size(scores)), graph)
+    _check("scores", scores, (graph.num_edges, _heads(scores)), graph)
     if not native.enabled(scores):
         return _widened(edge_softmax_reference, graph, scores=scores)
     return _softmax(scores, graph._index, graph.num_sources, graph.num_targets)
@@ -85,7 +90,7 @@ def edge_sum(x: Tensor, graph: EdgeGraph, weights: Tensor | None = None) -> Tens
             return _widened(edge_sum_reference, graph, x=x)
         return _sum(x, None, graph._index, graph.num_targets, graph.num_edges, False)
     x, weights = native.promote(x, weights)
-    _check("weights", weights, (graph.num_edges, _last_size(weights)), graph)
+    _check("weights", weights, (graph.num_edges, _heads(weights)), graph)
     heads = weights.shape[1:] if x.dim() > 2 else ()
     _check("x", x, (graph.num_sources, *heads, _last_size(x)), graph)
     if not native.enabled(x):
@@ -111,6 +116,10 @@ def gated_pool(values: Tensor, keys: Tensor, queries: Tensor, vector: Tensor, gr
 
 def _last_size(x: Tensor) -> int:
     return x.shape[-1] if x.dim() else 1
+
+
+def _heads(x: Tensor) -> int:
+    return x.shape[-1] if x.dim() > 1 else 1
 
 
 def _check(name: str, x: Tensor, shape: tuple[int, ...], graph: EdgeGraph) -> None:
@@ -140,23 +149,14 @@ def _edges(index: Tensor, sources: int, targets: int, count: int) -> dict[str, T
     return dict(index=index, sources=sources, targets=targets, count=count)
 
 
-def _launch_score(
-    source: Tensor, target: Tensor, vector: Tensor, index: Tensor, divisors: Tensor | None, out: Tensor
-) -> Tensor:
-    graph = _edges(index, source.shape[0], target.shape[0], out.numel())
-    inputs = dict(source=source, target=target, vector=vector, divisors=divisors)
-    native.launch("EdgeScore", out, graph=graph, **inputs, out=out, width=vector.shape[0])
-    return out
+def _launch_score(source: Tensor, target: Tensor, vector: Tensor, index: Tensor, **results: Any) -> None:
+    graph = _edges(index, source.shape[0], target.shape[0], results["out"].numel())
+    inputs = dict(source=source, target=target, vector=vector)
+    native.launch("EdgeScore", source, graph=graph, **inputs, **results, width=vector.shape[0])
 
 
 def _launch_score_backward(
-    grad: Tensor,
-    source: Tensor,
-    target: Tensor,
-    vector: Tensor,
-    index: Tensor,
-    divisors: Tensor | None,
-    gates: Tensor | None,
+    grad: Tensor, source: Tensor, target: Tensor, vector: Tensor, index: Tensor, slopes: Tensor | None
 ) -> list[Tensor]:
     edges, (targets, width) = grad.numel(), target.shape
     # Where targets are few and their edges many, cut these up: a GPU wants thousands of short tasks.
@@ -165,30 +165,44 @@ def _launch_score_backward(
     of_target = source.new_empty((pieces, targets, width), dtype=native.accumulator(source.dtype))
     of_vector = torch.empty_like(of_target)
     graph = _edges(index, source.shape[0], targets, edges)
-    inputs = dict(source=source, target=target, vector=vector, divisors=divisors, grad=grad, gates=gates)
+    inputs = dict(source=source, target=target, vector=vector, grad=grad, slopes=slopes)
     outputs = dict(grad_source=grad_source, partial_target=of_target, partial_vector=of_vector)
     native.launch("EdgeScoreBackward", source, graph=graph, **inputs, **outputs, width=width, pieces=pieces)
     return [grad_source, of_target.sum(0).to(source.dtype), of_vector.sum((0, 1)).to(source.dtype)]
 
 
 def _score_forward(source: Tensor, target: Tensor, vector: Tensor, index: Tensor, edges: int) -> Tensor:
-    return _launch_score(source, target, vector, index, None, source.new_empty(edges))
+    out = source.new_empty(edges)
+    _launch_score(source, target, vector, index, divisors=None, out=out, slopes=None)
+    return out
 
 
 def _score_backward(
     grad: Tensor, source: Tensor, target: Tensor, vector: Tensor, index: Tensor, edges: int
 ) -> list[Tensor]:
-    return _launch_score_backward(grad, source, target, vector, index, None, None)
+    return _launch_score_backward(grad, source, target, vector, index, None)
 
 
-def _gate_forward(keys: Tensor, queries: Tensor, vector: Tensor, index: Tensor, divisors: Tensor) -> Tensor:
-    return _launch_score(keys, queries, vector, index, divisors, keys.new_empty((keys.shape[0], 2)))
+def _gate_forward(
+    keys: Tensor, queries: Tensor, vector: Tensor, index: Tensor, divisors: Tensor
+) -> tuple[Tensor, Tensor]:
+    gates = keys.new_empty((keys.shape[0], 2))
+    slopes = torch.empty_like(gates, dtype=native.accumulator(keys.dtype))
+    _launch_score(keys, queries, vector, index, divisors=divisors, out=gates, slopes=slopes)
+    return gates, slopes
 
 
 def _gate_backward(
-    grad: Tensor, gates: Tensor, keys: Tensor, queries: Tensor, vector: Tensor, index: Tensor, divisors: Tensor
+    grad: Tensor,
+    gates: Tensor,
+    slopes: Tensor,
+    keys: Tensor,
+    queries: Tensor,
+    vector: Tensor,
+    index: Tensor,
+    divisors: Tensor,
 ) -> list[Tensor]:
-    return _launch_score_backward(grad, keys, queries, vector, index, divisors, gates)
+    return _launch_score_backward(grad, keys, queries, vector, index, slopes)
 
 
 def _dot_forward(source: Tensor, target: Tensor, index: Tensor, edges: int) -> Tensor:

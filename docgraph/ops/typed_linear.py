@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from docgraph.ops import native
+from docgraph.ops import dense, native
 from docgraph.ops.typed_graph import TypedGraph
 
 
@@ -43,7 +43,7 @@ def _by_type(rows: Tensor, sizes: tuple[int, ...], matrices: Tensor) -> tuple[Te
 def _forward(matrices: Tensor, rows: Tensor, rows_per_type: Tensor, rows_need_grad: bool) -> Tensor:
     out = rows.new_empty((rows.shape[0], _blocks(matrices) * matrices.shape[-1]))
     if not native.is_fake(rows):
-        sizes, product = tuple(rows_per_type.tolist()), torch.mm if matrices.dim() == 3 else torch.bmm
+        sizes, product = tuple(rows_per_type.tolist()), dense.product if matrices.dim() == 3 else torch.bmm
         parts = _by_type(rows, sizes, matrices), matrices.unbind(), _by_type(out, sizes, matrices)
         for size, part, matrix, result in zip(sizes, *parts, strict=True):
             if size:
@@ -56,7 +56,7 @@ def _backward(
 ) -> list[Tensor]:
     grad, grad_matrices = grad.contiguous(), matrices.new_empty(matrices.shape)
     if not native.is_fake(rows):
-        sizes, product = tuple(rows_per_type.tolist()), torch.mm if matrices.dim() == 3 else torch.bmm
+        sizes, product = tuple(rows_per_type.tolist()), dense.product if matrices.dim() == 3 else torch.bmm
         parts = _by_type(rows, sizes, matrices), _by_type(grad, sizes, matrices), grad_matrices.unbind()
         for part, grad_part, result in zip(*parts, strict=True):
             product(part.mT, grad_part, out=result)
