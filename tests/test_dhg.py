@@ -5,8 +5,6 @@ import torch
 from equations import classify, encode, mean, sentence_of
 from factories import ABLATIONS, CROWDED, SHORT, TANGLED, logits, model
 
-from docgraph.nn import Links, RelationalGraph, WRGCNConv
-
 
 def edge_rules(document):
     """Sections 3.3 and 3.4: for each edge type, its two kinds of node and when they are joined."""
@@ -114,18 +112,3 @@ def test_each_tier_has_the_layers_asked_for(structure, reasoning):
 
 def test_without_a_parser_there_are_no_dependency_edges():
     assert_equals_the_paper(model("dhg", parser="none").double(), [SHORT, TANGLED])
-
-
-def test_the_update_equals_pygs_rgcn():
-    geometric = pytest.importorskip("torch_geometric.nn")
-    torch.manual_seed(0)
-    nodes, width = 12, 5
-    edges = [torch.randint(nodes - 1, (2, count)) for count in (20, 0, 6)]  # the last node is isolated
-    layer = WRGCNConv(width, len(edges)).double()
-    theirs = geometric.RGCNConv(width, width, len(edges), aggr="mean", bias=False).double()
-    theirs.load_state_dict({"weight": layer.matrices, "root": layer.own.weight.T})
-    h = torch.randn(nodes, width, dtype=torch.float64)
-    both_ways = torch.cat([torch.cat([part, part.flip(0)], 1) for part in edges], 1)
-    types = torch.cat([torch.full((2 * part.shape[1],), t) for t, part in enumerate(edges)])
-    tier = RelationalGraph([Links(edges=part.numpy()) for part in edges], nodes)
-    torch.testing.assert_close(layer.update(h, tier), theirs(h, both_ways, types))

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from docgraph.nn.relational import Links, RelationalGraph, RGCNConv, WRGCNConv
+from docgraph.nn import Links, RelationalGraph, RGCNConv, WRGCNConv
 from docgraph.ops import TypedGraph, backend, typed_linear
 
 geometric = pytest.importorskip("torch_geometric")
@@ -61,6 +61,16 @@ def test_a_graph_without_edges(nodes, poisoned_memory):
     out, _, grad_weight, *_ = results(ours, x, *edges(0, count=0))
     assert_close(out, x @ ours.root)
     assert not grad_weight.any()
+
+
+def test_wrgcn_is_pygs_rgcn_with_weights_and_a_gate():
+    ours, theirs = WRGCNConv(6, TYPES).double(), geometric.nn.RGCNConv(6, 6, TYPES, bias=False).double()
+    torch.nn.init.normal_(ours.alpha)
+    theirs.load_state_dict({"weight": ours.alpha[:, None, None] * ours.matrices, "root": ours.own.weight.T})
+    h = torch.randn(11, 6, dtype=torch.float64)
+    u = theirs(h, *edges(0))
+    gate = (ours.gate_update(u) + ours.gate_state(h)).sigmoid()
+    assert_close(ours(h, *edges(0)), gate * u.tanh() + (1 - gate) * h)
 
 
 def test_on_every_device_and_on_features_that_need_no_gradient(layer, device):

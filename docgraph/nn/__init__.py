@@ -3,7 +3,8 @@
 from docgraph.nn.basic import Dropout, Linear, Mean, segment_max, uniform
 from docgraph.nn.bilinear import PairBilinear, PairGraph
 from docgraph.nn.edge_aware import DenseConv, EdgeGate, FeatureGraph
-from docgraph.nn.relational import Links, RelationalGraph, WRGCNConv
+from docgraph.nn.relational import RGCNConv, WRGCNConv
+from docgraph.nn.relational_graph import Links, RelationalGraph
 
 __all__ = [
     "DenseConv",
@@ -15,6 +16,7 @@ __all__ = [
     "Mean",
     "PairBilinear",
     "PairGraph",
+    "RGCNConv",
     "RelationalGraph",
     "WRGCNConv",
     "segment_max",

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from docgraph.devices import to_device
-from docgraph.ops import EdgeGraph, dense, dropout, edge_sum
+from docgraph.ops import EdgeGraph, dense, dropout, edge_sum, native
 
 Graph = TypeVar("Graph")
 
@@ -55,7 +55,7 @@ def prebuilt(kind: type[Graph], x: Tensor, edge_index: Any, *arguments: Any) -> 
     return edge_index if isinstance(edge_index, kind) else _build(kind, x.device, edge_index, *arguments)
 
 
-@torch.compiler.disable  # graphs are built on the host, and change with each call
+@native.on_host
 def _build(kind: Any, device: torch.device, edge_index: Any, *arguments: Any) -> Any:
     if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
         raise TypeError(f"edge_index must be a dense [2, E] tensor or a {kind.__name__}, not {type(edge_index)}")

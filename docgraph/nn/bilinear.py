@@ -45,7 +45,7 @@ class PairBilinear(nn.Module):
         (nodes, width), buckets, outputs = x.shape, len(self.distances), len(self.bias)
         graph = prebuilt(PairGraph, x, edge_index, edge_bucket, nodes, buckets)
         projected = (x @ self.ee.view(width, -1)).view(nodes, outputs, width)
-        scores = edge_dot(x[:, None].expand_as(projected), projected, graph.pairs)  # [P, R]
+        scores = edge_dot(x, projected, graph.pairs)  # [P, R]
 
         forth, back = self.distances, self.distances.flip(0)  # [buckets, t]: d, and the d' that goes with it
         as_head = (self.ed @ back.T).transpose(1, 2)  # [d, buckets, R]

@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from docgraph.nn.relational_graph import Links, RelationalGraph
-from docgraph.ops import aggregate, edge_sum, gated_update, typed_linear
-
-__all__ = ["Links", "RGCNConv", "RelationalGraph", "WRGCNConv"]
+from docgraph.nn.basic import Linear, uniform
+from docgraph.nn.relational_graph import RelationalGraph
+from docgraph.ops import aggregate, dense, edge_sum, gated_update, native, typed_linear
 
 
 class WRGCNConv(nn.Module):
@@ -18,21 +17,20 @@ class WRGCNConv(nn.Module):
     def __init__(self, width: int, types: int, weighted: bool = True) -> None:
         super().__init__()
         self.alpha = nn.Parameter(torch.ones(types), requires_grad=weighted)
-        self.matrices = nn.Parameter(torch.empty(types, width, width).uniform_(-(width**-0.5), width**-0.5))
-        self.own = nn.Linear(width, width, bias=False)
-        self.gate_update, self.gate_state = nn.Linear(width, width), nn.Linear(width, width, bias=False)
-
-    def update(self, h: Tensor, graph: RelationalGraph) -> Tensor:
-        """Eq. 2 without its activation."""
-        means = aggregate(h, graph.typed, self.alpha)  # [rows, d], one for each node and type with neighbours
-        messages = edge_sum(typed_linear(means, graph.typed, self.matrices), graph.deliver)  # [updated nodes, d]
-        return torch.addmm(messages, graph.updated(h), self.own.weight.T)
+        self.matrices = uniform(types, width, width, inputs=width)
+        self.own = Linear(width, width, bias=False)
+        self.gate_update, self.gate_state = Linear(width, width), Linear(width, width, bias=False)
 
     def forward(self, h: Tensor, edge_index: Tensor | RelationalGraph, edge_type: Tensor | None = None) -> Tensor:
         graph = _graph(edge_index, edge_type, h, h, self.alpha.shape[0])
-        u, h = self.update(h, graph), graph.updated(h)
-        gate = torch.addmm(self.gate_update(u), h, self.gate_state.weight.T)  # eq. 3, before the sigmoid
-        return gated_update(gate, u, h)  # eq. 4
+        x = native.autocast(h)  # once, for all the products; the state that passes through the gate stays as it is
+        means = aggregate(x, graph.typed, self.alpha)  # [rows, d], one for each node and type with neighbours
+        messages = edge_sum(typed_linear(means, graph.typed, self.matrices), graph.deliver)  # [updated nodes, d]
+        state = graph.updated(h)
+        x = state if x is h else graph.updated(x)
+        u = messages + self.own(x)  # eq. 2, before the tanh
+        gate = self.gate_update(u) + self.gate_state(x)  # eq. 3, before the sigmoid
+        return gated_update(gate, u, state)  # eq. 4
 
 
 class RGCNConv(nn.Module):
@@ -101,7 +99,7 @@ class RGCNConv(nn.Module):
         rows = aggregate(source, graph.typed, reduce="mean" if self.aggr == "mean" else "sum")
         out = edge_sum(typed_linear(rows, graph.typed, weight), graph.deliver)
         if self.root is not None:
-            out = torch.addmm(out, graph.updated(target), self.root)
+            out = out + dense.linear(graph.updated(target), self.root.T)
         out = out.to(torch.promote_types(source.dtype, self.weight.dtype))  # under autocast too, as in PyG
         return out if self.bias is None else out + self.bias
 
