@@ -1,6 +1,6 @@
 """DHG's operators and layer, on the graph of its structure tier."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,11 +12,11 @@ from torch_geometric.nn import RGCNConv
 from torch_geometric.utils import scatter
 
 from benchmarks import measure
-from benchmarks.measure import OURS, Comparison, Figures, Result, against_fastest, any_length, leaf
+from benchmarks.measure import OURS, Call, any_length, leaf
 from benchmarks.workloads import Workload
 from docgraph.models.batch import Index, Layout, join
-from docgraph.models.dhg import WRGCNConv, structure_links
-from docgraph.nn import Links, RelationalGraph
+from docgraph.models.dhg import structure_links
+from docgraph.nn import Links, RelationalGraph, WRGCNConv
 from docgraph.ops import TypedGraph, aggregate, gated_update
 
 
@@ -82,11 +82,6 @@ class Transposed(torch.autograd.Function):
         return None, None, None, ctx.product(ctx.transpose, grad, weight.detach()), torch.stack(dots) / weight
 
 
-@measure.compiled
-def compiled_reference(source: Tensor, row: Tensor, row_type: Tensor, share: Tensor, x: Tensor, w: Tensor) -> Tensor:
-    return x.new_zeros(len(share), x.shape[1]).index_add(0, row, x[source]) * (share * w[row_type])[:, None]
-
-
 def aggregation_peers(graph: TypedGraph, width: int, device: torch.device) -> dict[str, Callable[..., Tensor]]:
     """Functions of (x, weight)."""
     row, source = (index.to(device).clone() for index in neighbours(graph))
@@ -95,55 +90,26 @@ def aggregation_peers(graph: TypedGraph, width: int, device: torch.device) -> di
     matrix = Matrix(row, source, row_type[row], share[row], (rows, graph.num_nodes))
     both = [matrix, Matrix(source, row, row_type[row], share[row], (graph.num_nodes, rows))]
     means, sizes = matrix.csr(matrix.share), [count * width for count in graph.rows_per_type]
-    any_length(source, row, row_type, share)
     return {
         "embedding_bag": matrix.bag,
         "sparse.mm": lambda x, w: torch.sparse.mm(means, x) * w.index_select(0, row_type)[:, None],
         "PyG scatter": lambda x, w: (
             scatter(x.index_select(0, source), row, 0, rows) * (share * w.index_select(0, row_type))[:, None]
         ),
-        "compiled reference": partial(compiled_reference, source, row, row_type, share),
         "embedding_bag, own backward": partial(Transposed.apply, Matrix.bag, both, sizes),
         "sparse.mm, own backward": partial(Transposed.apply, Matrix.mm, both, sizes),
     }
 
 
-def both_passes(workload: Workload, size: int, device: torch.device, large: bool) -> Comparison:
-    host, width = structure(workload.layout(size))[1].graph, workload.recipe.width
+def aggregation(host: TypedGraph, width: int, device: torch.device) -> dict[str, Call]:
     graph, peers = host.to(device), aggregation_peers(host, width, device)
     x, weight = leaf(graph.num_nodes, width, device=device), torch.rand(graph.num_types, device=device) + 0.5
-    any_length(x)
     functions = {OURS: lambda x, weight: aggregate(x, graph, weight), **peers}
-    contenders = measure.with_gradients(functions, [x, weight.requires_grad_()])
-    # x is read twice and its gradient written; the rows are written and their gradient read; each list is read once.
-    moved = 3 * x.nbytes + 2 * len(graph.row_node) * width * 4 + sum(part.nbytes for part in graph._lists)
-    if large:
-        contenders["copy"] = measure.copying(moved, device)
-
-    def judge(figures: dict[str, Figures]) -> Iterator[Result]:
-        yield against_fastest("speed over the fastest peer", figures, peers, 3 if x.is_cpu else 2)
-        stock = [name for name in peers if "own backward" not in name]
-        yield against_fastest("speed over the fastest with torch's backward", figures, stock, None)
-        if large:
-            yield measure.bandwidth(figures, moved, None if x.is_cpu else 0.7)
-
-    return Comparison(contenders, judge)
+    return measure.with_gradients(functions, [x, weight.requires_grad_()])
 
 
-def forward_pass(workload: Workload, size: int, device: torch.device, large: bool) -> Comparison:
-    graph = structure(workload.layout(size))[1].graph.to(device)
-    x = torch.randn(graph.num_nodes, workload.recipe.width, device=device)
-    weight = torch.rand(graph.num_types, device=device)
-    ours = partial(aggregate, x, graph, weight)
-    moved = x.nbytes + ours().nbytes + sum(part.nbytes for part in graph._lists[:2])
-
-    def judge(figures: dict[str, Figures]) -> Iterator[Result]:
-        if x.is_cpu:
-            yield Result("time over a copy's", figures[OURS].seconds / figures["copy"].seconds, 1.5, at_most=True)
-        else:
-            yield measure.bandwidth(figures, moved, 0.7 if large else None)
-
-    return Comparison({OURS: ours, "copy": measure.copying(moved, device)}, judge)
+def both_passes(workload: Workload, size: int, device: torch.device) -> dict[str, Call]:
+    return aggregation(structure(workload.layout(size))[1].typed, workload.recipe.width, device)
 
 
 def gate_reference(logits: Tensor, update: Tensor, state: Tensor) -> Tensor:
@@ -153,21 +119,10 @@ def gate_reference(logits: Tensor, update: Tensor, state: Tensor) -> Tensor:
 compiled_gate = torch.compile(gate_reference)
 
 
-def gate(workload: Workload, size: int, device: torch.device, large: bool) -> Comparison:
+def gate(workload: Workload, size: int, device: torch.device) -> dict[str, Call]:
     inputs = [leaf(len(workload.layout(size).tokens), workload.recipe.width, device=device) for _ in range(3)]
     any_length(*inputs)
-    peers = {"reference": gate_reference, "compiled reference": compiled_gate}
-    contenders = measure.with_gradients({OURS: gated_update, **peers}, inputs)
-    moved = 11 * inputs[0].nbytes  # forward, three matrices in and one out; backward, four in and three out
-    if large:
-        contenders["copy"] = measure.copying(moved, device)
-
-    def judge(figures: dict[str, Figures]) -> Iterator[Result]:
-        yield against_fastest("speed over the fastest peer", figures, peers, None)
-        if large:
-            yield measure.bandwidth(figures, moved, None if device.type == "cpu" else 0.7)
-
-    return Comparison(contenders, judge)
+    return measure.with_gradients({OURS: gated_update, "torch": gate_reference, "compiled": compiled_gate}, inputs)
 
 
 def written_out(links: Links, nodes: int) -> Index:
@@ -181,28 +136,26 @@ def written_out(links: Links, nodes: int) -> Index:
     return edges[:, np.argsort(edges[1], kind="stable")]
 
 
-class Convolution(RGCNConv):
-    """PyG's layer, with each type's edges picked out ahead rather than masked on every call."""
+def wrgcn_on_pyg(layer: WRGCNConv, edge_index: Tensor, edge_type: Tensor) -> Callable[..., Tensor]:
+    """The layer as a user of PyG would write it, on the same parameters."""
+    types, width, _ = layer.matrices.shape
+    convolution = RGCNConv(width, width, types, bias=False)
+    del convolution.weight, convolution.root
 
-    def forward(self, x: Tensor, edges: list[Tensor], matrices: Tensor, root: Tensor) -> Tensor:
-        out = x @ root
-        for edge_index, matrix in zip(edges, matrices.unbind(), strict=True):
-            means = self.propagate(edge_index, x=x, edge_type_ptr=None, size=(len(x), len(x)))
-            out = torch.addmm(out, means, matrix)
-        return out
+    def call(h: Tensor, *_: Tensor) -> Tensor:
+        convolution.weight, convolution.root = layer.alpha[:, None, None] * layer.matrices, layer.own.weight.T
+        u = convolution(h, edge_index, edge_type)
+        gate = F.linear(u, layer.gate_update.weight, layer.gate_update.bias)
+        return gate_reference(torch.addmm(gate, h, layer.gate_state.weight.T), u, h)
+
+    return call
 
 
-def layer(workload: Workload, size: int, device: torch.device, large: bool) -> Comparison:
-    (types, tier), width = structure(workload.layout(size)), workload.recipe.width
-    tier, nodes = tier.to(device), tier.graph.num_nodes
-    ours, convolution = WRGCNConv(width, len(types)).to(device), Convolution(width, width, len(types))
-    edges = [torch.from_numpy(written_out(links, nodes)).contiguous().to(device) for links in types]
-
-    def on_pyg(h: Tensor, *_: Tensor) -> Tensor:
-        u = convolution(h, edges, ours.alpha[:, None, None] * ours.matrices, ours.own.weight.T)
-        return gate_reference(torch.addmm(ours.gate_update(u), h, ours.gate_state.weight.T), u, h)
-
-    functions = {OURS: lambda h, *_: ours(h, tier), "PyG RGCNConv": on_pyg}
-    contenders = measure.with_gradients(functions, [leaf(nodes, width, device=device), *ours.parameters()])
-    goal = 1.7 if device.type == "cpu" else None
-    return Comparison(contenders, lambda figures: [against_fastest("speed over PyG", figures, ["PyG RGCNConv"], goal)])
+def layer(workload: Workload, size: int, device: torch.device) -> dict[str, Call]:
+    (types, graph), width = structure(workload.layout(size)), workload.recipe.width
+    graph, nodes, ours = graph.to(device), graph.typed.num_nodes, WRGCNConv(width, len(types)).to(device)
+    edges = [written_out(links, nodes) for links in types]
+    edge_type = np.repeat(np.arange(len(edges)), [part.shape[1] for part in edges])
+    on_pyg = wrgcn_on_pyg(ours, *(torch.tensor(index, device=device) for index in (np.hstack(edges), edge_type)))
+    functions = {OURS: lambda h, *_: ours(h, graph), "PyG": on_pyg}
+    return measure.with_gradients(functions, [leaf(nodes, width, device=device), *ours.parameters()])

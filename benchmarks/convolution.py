@@ -3,7 +3,7 @@
 On the sparse graph there is one head, and `scores` are given. On the complete graph, four heads compute their own.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -12,24 +12,25 @@ from torch import Tensor
 from torch_geometric.utils import scatter, softmax
 
 from benchmarks import measure
-from benchmarks.measure import OURS, Comparison, Figures, Result, leaf
+from benchmarks.measure import OURS, Call, leaf
 from benchmarks.workloads import Workload
-from docgraph.models.gcgcn import HEADS
-from docgraph.models.gcgcn import Graph as GCGCNGraph
+from docgraph.devices import to_device
+from docgraph.models.gcgcn import HEADS, Graph, entity_graph
 from docgraph.ops import edge_dot, edge_softmax, edge_sum, gated_pool
 
 
-def ours(graph: GCGCNGraph, *inputs: Tensor) -> list[Tensor]:
+def ours(graph: Graph, *inputs: Tensor) -> list[Tensor]:
     vector, slots, keys, queries, edges, nodes, *scores = inputs
     if len(scores) == 1:
-        attended = graph.sparse
+        attended = graph.sparse.edges
         weights = sparse_weights = edge_softmax(scores[0], attended)
     else:
-        attended = graph.complete
+        attended, featured = graph.complete.edges, graph.complete.featured
+        assert featured is not None
         weights = edge_softmax(edge_dot(scores[0], scores[1], attended), attended)
-        sparse_weights = weights.index_select(0, graph.sparse_in_complete)
+        sparse_weights = weights.index_select(0, featured)
     pooled = gated_pool(slots, keys, queries, vector, graph.slots)
-    return [pooled, edge_sum(nodes, attended, weights), edge_sum(edges, graph.incoming, sparse_weights)]
+    return [pooled, edge_sum(nodes, attended, weights), edge_sum(edges, graph.sparse.incoming, sparse_weights)]
 
 
 class Indices(NamedTuple):
@@ -44,10 +45,11 @@ class Indices(NamedTuple):
     sparse_in_complete: Tensor
 
     @classmethod
-    def of(cls, graph: GCGCNGraph, complete: bool) -> "Indices":
-        attended, edge = graph.complete if complete else graph.sparse, graph.slots.pool.target
+    def of(cls, graph: Graph, complete: bool) -> "Indices":
+        attended, edge = (graph.complete if complete else graph.sparse).edges, graph.slots.pool.target
         share = 1 / torch.bincount(edge)[edge, None]
-        sparse = graph.sparse.target, graph.sparse_in_complete.clone()
+        assert graph.complete.featured is not None
+        sparse = graph.sparse.edges.target, graph.complete.featured.clone()
         return cls(graph.slots.ends.target, edge, share, attended.source, attended.target, *sparse)
 
 
@@ -93,27 +95,15 @@ def on_pyg(at: Indices, *inputs: Tensor) -> list[Tensor]:
 compiled_reference = measure.compiled(reference)
 
 
-def both_passes(complete: bool, workload: Workload, size: int, device: torch.device, large: bool) -> Comparison:
-    graph, d = GCGCNGraph.of(workload.layout(size), workload.recipe).to(device), workload.recipe.width
+def both_passes(complete: bool, workload: Workload, size: int, device: torch.device) -> dict[str, Call]:
+    graph, d = to_device(entity_graph(workload.layout(size), True), device), workload.recipe.width
     at, heads = Indices.of(graph, complete), HEADS if complete else 1
-    slots, edges, nodes = len(at.slot_edge), graph.sparse.num_edges, graph.sparse.num_targets
+    slots, edges, nodes = len(at.slot_edge), graph.sparse.edges.num_edges, graph.sparse.edges.num_targets
     shapes: list[tuple[int, ...]] = [(slots, d), (slots, d), (nodes, d), (edges, d), (nodes, heads, d // heads)]
     shapes += [shapes[-1]] * 2 if complete else [(edges, 1)]
     vector = (torch.randn(d, device=device) * d**-0.5).requires_grad_()
     inputs = [vector, *(leaf(*shape, device=device) for shape in shapes)]
     measure.any_length(*at, *inputs[1:])
-    peers = {"reference": reference, "compiled reference": compiled_reference, "PyG": on_pyg}
+    peers = {"torch": reference, "compiled": compiled_reference, "PyG": on_pyg}
     functions = {OURS: partial(ours, graph)} | {name: partial(peer, at) for name, peer in peers.items()}
-    contenders = measure.with_gradients(functions, inputs)
-    # Inputs are read twice and their gradients written; outputs are written and their gradients read. Indices and
-    # the values between operators are not counted.
-    moved = 3 * sum(x.nbytes for x in inputs) + 2 * sum(y.nbytes for y in ours(graph, *inputs))
-    if large:
-        contenders["copy"] = measure.copying(moved, device)
-
-    def judge(figures: dict[str, Figures]) -> Iterator[Result]:
-        yield measure.against_fastest("speed over the fastest peer", figures, peers, 2)
-        if large:
-            yield measure.bandwidth(figures, moved, None if vector.is_cpu else 0.7)
-
-    return Comparison(contenders, judge)
+    return measure.with_gradients(functions, inputs)

@@ -1,13 +1,13 @@
-"""Checking, timing and weighing contenders."""
+"""Checking and timing contenders, and the tables that report on them."""
 
 import ctypes
 import platform
 import statistics
+import sys
 import time
+from argparse import Namespace
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,34 +15,24 @@ from torch.profiler import ProfilerActivity, profile
 
 Call = Callable[[], Any]
 OURS = "docgraph"
-SAMPLE_SECONDS, COMPARISON_SECONDS = 0.01, 1.0
-FEWEST_ROUNDS, MOST_ROUNDS = 3, 25
+SAMPLE_SECONDS, FEWEST_ROUNDS, MOST_ROUNDS = 0.01, 3, 25
 
 
-@dataclass(frozen=True)
-class Figures:
-    seconds: float  # the median
-    spread: float  # between the quartiles, as a share of the median
-    peak: int  # bytes of tensors, above those that exist before the call
+class Ratio(float):
+    """A cell that says how many times as fast docgraph is. `--json` lists these."""
+
+    def __str__(self) -> str:
+        return f"{self:.2f}x" if self < 3 else f"{self:.1f}x"
 
 
-@dataclass(frozen=True)
-class Result:
-    name: str
-    ratio: float
-    goal: float | None = None  # None for a figure that only informs
-    at_most: bool = False
-    note: str = ""
-
-    @property
-    def met(self) -> bool:
-        return self.goal is None or (self.ratio <= self.goal if self.at_most else self.ratio >= self.goal)
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: Iterable[list[Any]]  # the first cell of each names it
 
 
-@dataclass(frozen=True)
-class Comparison:
-    contenders: dict[str, Call]
-    judge: Callable[[dict[str, Figures]], Iterable[Result]]
+def wanted(args: Namespace, name: str) -> bool:
+    return any(part.lower() in name.lower() for part in args.only)
 
 
 def keep_freed_memory() -> None:
@@ -57,7 +47,7 @@ def check(contenders: Mapping[str, Call], tolerance: float = 1e-3) -> None:
     """Each contender returns a list of tensors, which must equal ours."""
     ours = contenders[OURS]()
     for name, call in contenders.items():
-        for number, (expected, found) in enumerate(zip(ours, call(), strict=True)):
+        for number, (expected, found) in enumerate(zip(ours, ours if name == OURS else call(), strict=True)):
             error = (found.detach() - expected.detach()).norm() / expected.detach().norm()
             if found.shape != expected.shape or not error <= tolerance:
                 raise AssertionError(f"{name} differs from {OURS} in result {number}, by {error:.1e} of its norm")
@@ -95,24 +85,6 @@ def any_length(*tensors: Tensor) -> None:
         torch._dynamo.maybe_mark_dynamic(tensor, 0)
 
 
-def copying(moved: int, device: torch.device) -> Call:
-    """A copy between two existing buffers, which reads and writes `moved` bytes in all."""
-    source = torch.rand(moved // 8, device=device)
-    target = torch.empty_like(source)
-    return lambda: target.copy_(source)
-
-
-def against_fastest(name: str, figures: Mapping[str, Figures], peers: Iterable[str], goal: float | None) -> Result:
-    fastest = min(peers, key=lambda peer: figures[peer].seconds)
-    return Result(name, figures[fastest].seconds / figures[OURS].seconds, goal, note=fastest)
-
-
-def bandwidth(figures: Mapping[str, Figures], moved: int, goal: float | None) -> Result:
-    ours, copy = figures[OURS].seconds, figures["copy"].seconds
-    note = f"{moved / ours / 1e9:.0f} of {moved / copy / 1e9:.0f} GB/s"
-    return Result("share of copy bandwidth", copy / ours, goal, note=note)
-
-
 def seconds(call: Call, device: torch.device, repeats: int = 1) -> float:
     """Wall time per call, so on a GPU the host's share counts too."""
     synchronize = torch.get_device_module(device).synchronize
@@ -124,37 +96,37 @@ def seconds(call: Call, device: torch.device, repeats: int = 1) -> float:
     return (time.perf_counter() - start) / repeats
 
 
-def measure(contenders: Mapping[str, Call], device: torch.device) -> dict[str, Figures]:
-    """Time the contenders in turn, round after round, so that a slow spell of the machine hits them all."""
-    peaks = {name: peak_bytes(call, device) for name, call in contenders.items()}  # also warms them up
+def seconds_each(contenders: Mapping[str, Call], device: torch.device, budget: float = 1.0) -> dict[str, float]:
+    """Median times of warmed-up calls. They take turns, so that a slow spell of the machine hits them all.
+
+    That goes on for `budget` seconds and at least three rounds, or one round if it takes over three times the budget.
+    """
+    start = time.perf_counter()
     first = {name: seconds(call, device) for name, call in contenders.items()}
+    if sum(first.values()) > 3 * budget:
+        return first
     repeats = {name: max(1, round(SAMPLE_SECONDS / once)) for name, once in first.items()}
     samples = {name: [once] if repeats[name] == 1 else [] for name, once in first.items()}
-    end = time.perf_counter() + COMPARISON_SECONDS
     for _ in range(MOST_ROUNDS):
         for name, call in contenders.items():
             samples[name].append(seconds(call, device, repeats[name]))
-        if time.perf_counter() > end and min(map(len, samples.values())) >= FEWEST_ROUNDS:
+        if time.perf_counter() > start + budget and min(map(len, samples.values())) >= FEWEST_ROUNDS:
             break
-    quartiles = {name: statistics.quantiles(times, method="inclusive") for name, times in samples.items()}
-    return {name: Figures(mid, (high - low) / mid, peaks[name]) for name, (low, mid, high) in quartiles.items()}
+    return {name: statistics.median(times) for name, times in samples.items()}
 
 
-def events(call: Call, memory: bool = False) -> list[Any]:
-    """What torch's profiler sees of one call on the CPU, in order of time."""
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=memory) as profiled:
-        call()
-    recorded: Any = profiled.profiler
-    return sorted(recorded.kineto_results.events(), key=lambda event: event.start_ns())
+def race(name: str, contenders: Mapping[str, Call], args: Namespace, budget: float = 1.0) -> dict[str, float]:
+    """`seconds_each`, with the times, and on request our profile, written to standard error."""
+    times = seconds_each(contenders, args.device, budget)
+    print(f"{name}: " + ", ".join(f"{key} {value * 1e3:.3f} ms" for key, value in times.items()), file=sys.stderr)
+    if args.profile:
+        print(breakdown(contenders[OURS], args.device), file=sys.stderr)
+    return times
 
 
-def peak_bytes(call: Call, device: torch.device) -> int:
-    if device.type == "cpu":
-        return max(accumulate((e.nbytes() for e in events(call, memory=True) if e.name() == "[memory]"), initial=0))
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    call()
-    return torch.cuda.max_memory_allocated() - before
+def speedup(times: Mapping[str, float], ours: str = OURS) -> Ratio:
+    """Over the fastest contender whose name does not begin with ours."""
+    return Ratio(min(value for name, value in times.items() if not name.startswith(OURS)) / times[ours])
 
 
 def breakdown(call: Call, device: torch.device) -> str:

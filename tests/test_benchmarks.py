@@ -1,16 +1,16 @@
 """The benchmark's contenders compute the same values. Building a comparison checks that; nothing is timed."""
 
+import json
 from dataclasses import replace
-from functools import partial
 
 import pytest
 import torch
-from torch_geometric.nn import RGCNConv
 
-from benchmarks import aggregation, convolution, measure, steps
-from benchmarks.measure import OURS, Figures
+from benchmarks import batches, measure, run, sweeps
+from benchmarks.measure import OURS
 from benchmarks.workloads import SHAPES, Workload, generate, lengthened, with_tree
-from docgraph.models import Recipe
+from docgraph.models.model import PARTS
+from docgraph.ops import native
 
 CPU = torch.device("cpu")
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Ss]parse")
@@ -18,38 +18,29 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*[Ss]parse")
 
 def workload(model):
     documents = [with_tree(document) for document in generate(SHAPES["cdr" if model == "dhg" else "docred"], 4)]
-    return Workload(Recipe(model, width=8, vector_width=4), documents, "generated")
+    return Workload(replace(PARTS[model].recipes["default"], width=8, vector_width=4), documents, "generated")
 
 
-@pytest.mark.parametrize(
-    ("model", "build", "count"),
-    [
-        ("dhg", aggregation.both_passes, 7),
-        ("dhg", aggregation.gate, 3),
-        ("dhg", aggregation.layer, 2),
-        ("gcgcn", partial(convolution.both_passes, False), 4),
-        ("gcgcn", partial(convolution.both_passes, True), 4),
-    ],
-)
-def test_operators_agree_with_their_peers(model, build, count):
-    torch.manual_seed(0)
-    with torch.compiler.set_stance("force_eager"):
-        ours, *peers = (call() for call in build(workload(model), 2, CPU, False).contenders.values())
-    assert 1 + len(peers) == count
+def assert_agree(contenders):
+    ours, *peers = (call() for call in contenders.values())
+    assert peers
     for found in peers:
         torch.testing.assert_close(found, ours, rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("model", ["dhg", "gcgcn"])
-def test_steps_agree_with_the_reference(model):
-    assert all(call().isfinite() for call in steps.step(workload(model), 2, CPU, False).contenders.values())
+@pytest.mark.parametrize("name", batches.COMPARISONS)
+def test_operators_agree_with_their_peers(name):
+    torch.manual_seed(0)
+    model, build, _ = batches.COMPARISONS[name]
+    with torch.compiler.set_stance("force_eager"):
+        assert_agree(build(workload(model), 2, CPU))
 
 
-def test_the_prepared_layer_is_pygs():
-    stock, x = RGCNConv(4, 4, 2, bias=False), torch.randn(3, 4)
-    edges, types = torch.tensor([[0, 1, 2, 0], [2, 2, 1, 1]]), torch.tensor([0, 0, 1, 0])
-    found = aggregation.Convolution(4, 4, 2)(x, [edges[:, types == t] for t in (0, 1)], stock.weight, stock.root)
-    torch.testing.assert_close(found, stock(x, edges, types))
+@pytest.mark.parametrize("name", [*sweeps.OPERATORS, "RGCNConv"])
+def test_the_sweeps_agree_with_their_peers(name):
+    torch.manual_seed(0)
+    cell = sweeps.Cell(nodes=20, heads=3, width=5, hubs=True)
+    assert_agree(sweeps.rgcn(cell, CPU) if name == "RGCNConv" else sweeps.operator(name, cell, CPU))
 
 
 @pytest.mark.parametrize("wrong", [1.01, torch.nan])
@@ -59,14 +50,19 @@ def test_a_wrong_peer_is_refused(wrong):
 
 
 def test_the_fastest_peer_decides():
-    figures = {name: Figures(seconds, 0, 0) for name, seconds in {OURS: 1, "slow": 9, "fast": 2}.items()}
-    result = measure.against_fastest("speed", figures, ["slow", "fast"], 3)
-    assert (result.ratio, result.note, result.met) == (2, "fast", False)
-    assert replace(result, at_most=True).met
+    assert measure.speedup({OURS: 2, sweeps.BUILDING: 3, "slow": 9, "fast": 5}) == 2.5
 
 
-def test_peak_memory_counts_what_is_alive_at_once():
-    assert measure.peak_bytes(lambda: [torch.empty(size).numel() for size in (1000, 3000, 2000)], CPU) == 12_000
+@pytest.mark.skipif(not native.TARGETS, reason="the kernels are not built: run `python setup.py build_ext`")
+def test_the_command_prints_markdown_and_json(monkeypatch, capsys):
+    table = measure.Table("Title", ["what", "speed", "note"], [["sum", measure.Ratio(2.5)]])
+    monkeypatch.setattr(run, "SOURCES", [lambda args: [table]])
+    monkeypatch.setattr(measure, "keep_freed_memory", lambda: None)
+    monkeypatch.setattr("sys.argv", ["run.py", "--json", "--threads", str(torch.get_num_threads())])
+    assert run.main() == 0
+    out, err = capsys.readouterr()
+    assert json.loads(out) == [{"name": "Title: sum, speed", "ratio": 2.5}]
+    assert "| what | speed | note |\n| --- | --- | --- |\n| sum | 2.50x |  |\n" in err
 
 
 @pytest.mark.parametrize("new_entities", [False, True])
