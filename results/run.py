@@ -10,8 +10,8 @@ import platform
 import re
 import sys
 import time
+import tomllib
 from argparse import ArgumentParser
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,7 @@ def run(name: str, seed: int, out: Path, extra: list[str]) -> dict[str, Any]:
             sys.exit(status)
     selection, settings = selection_of(folder), read_json(folder / "run.json")
     record = {
-        "version": version("docgraph"),
+        "version": tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]["version"],
         "processor": processor(),
         "precision": settings["precision"],
         "cpu_minutes": (time.process_time() - began) / 60,
