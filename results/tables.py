@@ -94,7 +94,7 @@ def on_docred(table: dict[str, Row], first: str) -> Table:
 
 def evidence() -> Table:
     yield ["evidence sentences", *map(str, range(7))]
-    yield ["facts", *(f"{max(values('gcgcn-lstm', f'dev.evidence.{n}.gold')):,}" for n in range(7))]
+    yield ["facts", *(f"{max(values('gcgcn-lstm', f'dev.evidence.{n}.gold'), default=0):,}" for n in range(7))]
     for name in "gcgcn-lstm", "gcgcn-without-block1", "gcgcn-without-block2":
         yield [f"`{name}`", *(mean(name, f"dev.evidence.{n}.recall") or "not run" * (n == 0) for n in range(7))]
 

@@ -45,9 +45,7 @@ def run(args: Namespace) -> int:
     from docgraph import evaluation
     from docgraph.training import checkpoint
 
-    settings = dict(map(_setting, args.set))
-    settings |= {name: getattr(args, name) for name in SETTINGS.split() if getattr(args, name) is not None}
-    settings |= {"precision": args.precision} if args.precision != "auto" else {}
+    settings = settings_of(args)
     model = args.model or (checkpoint.load(args.init).model.recipe.model if args.init else "dhg")
     out = args.out or Path("runs", f"{model}-{args.data or 'own'}")
     saved = docgraph.train(out=out, **{name: getattr(args, name) for name in ARGUMENTS.split()}, **settings).checkpoint
@@ -60,6 +58,11 @@ def run(args: Namespace) -> int:
         loading = {"device": args.device, "precision": saved.model.precision, "parser": args.parser}
         print("\n" + report(out, evaluation.examine(out, args.test, None, None if args.test else "test", **loading)))
     return 0
+
+
+def settings_of(args: Namespace) -> dict[str, Any]:
+    flags = {name: getattr(args, name) for name in SETTINGS.split() if getattr(args, name) is not None}
+    return dict(map(_setting, args.set)) | flags | ({"precision": args.precision} if args.precision != "auto" else {})
 
 
 def _setting(text: str) -> tuple[str, Any]:
