@@ -33,7 +33,7 @@ def __getattr__(name: str) -> Any:
     """Importing torch takes seconds, which `docgraph --help` should not wait for."""
     if name in _HOMES:
         return getattr(importlib.import_module(f"docgraph.{_HOMES[name]}"), name)
-    if name in ("models", "nn", "ops"):
+    if name in ("models", "nn", "ops", "tagging"):
         return importlib.import_module(f"docgraph.{name}")
     raise AttributeError(f"module 'docgraph' has no attribute {name!r}")
 

@@ -8,15 +8,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from docgraph import tagging
 from docgraph.atomic import replacing
 from docgraph.cache import reveal
 from docgraph.corpora import named
 from docgraph.corpora.parsers import Parser
 from docgraph.document import Document, Prediction
 from docgraph.errors import InputError
-from docgraph.extractor import Extractor, load
+from docgraph.extractor import NO_TAGGER, Extractor, load, ready_tagger
 from docgraph.formats.docred import render, write_submission
 from docgraph.formats.files import read_all
+from docgraph.tagging.scores import annotated, respelt, score
+from docgraph.tagging.tagger import History, Tagger
 from docgraph.training import checkpoint, checks, folder
 from docgraph.training.checkpoint import Checkpoint
 from docgraph.training.predict import predict
@@ -27,39 +30,46 @@ Scores = dict[str, Any]
 
 class Evaluation(NamedTuple):
     scores: dict[str, Scores]  # by checkpoint
-    checkpoint: Checkpoint  # one of them
+    checkpoint: Checkpoint | History  # one of them
     name: str  # of what was scored
     paper: Scores | None
 
 
 def evaluate(
-    model: Extractor | str | Path,
+    model: Extractor | Tagger | str | Path,
     documents: Source | None = None,
     *,
     data: str | None = None,
     split: str | None = None,
+    raw: bool = False,
     **loading: Any,
 ) -> Scores:
     """The object that `docgraph eval --json` prints.
 
     Args:
-        model: A loaded model, or what `load` takes, with `loading`. A folder of seeds gives their mean, with
+        model: A loaded model or tagger, or what `load` takes, with `loading`. A folder of seeds gives their mean, with
             "deviation" and each of the "seeds" beside it.
         documents: Documents, or paths to read them from. Without them, the `split` of the named corpus `data`: by
             default the test set of the model's own data if it has labels, and else its dev set.
+        raw: Find the mentions with the model's tagger, and ignore those of the documents.
     """
-    return combined(examine(model, documents, data, split, **loading).scores)
+    return combined(examine(model, documents, data, split, raw, **loading).scores)
 
 
 def examine(
-    model: Extractor | str | Path, documents: Source | None, data: str | None, split: str | None, **loading: Any
+    model: Extractor | Tagger | str | Path,
+    documents: Source | None,
+    data: str | None,
+    split: str | None,
+    raw: bool = False,
+    **loading: Any,
 ) -> Evaluation:
     if documents is not None and (split or data):
         raise InputError("--split chooses a part of a named corpus: leave it out when --data is a file")
     runs: list[Any] = [model]
-    if not isinstance(model, Extractor) and os.path.isdir(os.path.expanduser(model)):
+    if not isinstance(model, Extractor | Tagger) and os.path.isdir(os.path.expanduser(model)):
         runs = folder.seeds_of(Path(model).expanduser())
-    extractor = model if isinstance(model, Extractor) else load(runs[0], **loading)
+    extractor = _opened(runs[0], loading)
     saved = extractor.checkpoint
     corpus = data or saved.corpus
     files = saved.files if corpus == saved.corpus else {}
@@ -70,25 +80,44 @@ def examine(
         name, found, _ = read_source(documents, "the input")
     if split == "dev" and saved.refit and corpus == saved.corpus and isinstance(runs[0], Path):
         runs = list(map(folder.selection_of, runs))
-        extractor = load(runs[0], **loading)
+        extractor = _opened(runs[0], loading)
+    if isinstance(extractor, Tagger):
+        found = checks.held_out(annotated(found, name, extractor.types), extractor.checkpoint.has_seen, name)
+        scores = {str(run): score(extractor if run is runs[0] else tagging.load(run), found) for run in runs}
+        return Evaluation(scores, extractor.checkpoint, name, None)
     found = checks.labelled(found, name)
     found = checks.held_out(found, with_history(extractor.checkpoint).has_seen, name)
     checks.reachable(found, extractor.schema, name)
     scorer = named.scorer(corpus, extractor.schema.undirected, None if documents is None else found)
+    if raw or loading.get("tagger"):
+        if not extractor.tags:
+            raise InputError(f"--raw needs a tagger, but {NO_TAGGER}")
+        tagger = extractor.own_tagger or ready_tagger()
+        found = checks.held_out(annotated(found, name), tagger.checkpoint.has_seen, f"{name}, for the tagger,")
+        tagged, name, raw = tagger(found), f"{name} from raw text", True
     scores = {}
     for run in runs:
         extractor = extractor if run is runs[0] else load(run, **loading)
-        scores[str(run)] = scorer.score(found, predictions(extractor, found))
-    return Evaluation(scores, extractor.checkpoint, name, extractor.model.recipe.published(corpus, split or ""))
+        predicted = predictions(extractor, tagged if raw else found)
+        scores[str(run)] = scorer.score(found, respelt(predicted, found, tagger) if raw else predicted)
+    paper = None if raw else extractor.model.recipe.published(corpus, split or "")
+    return Evaluation(scores, extractor.checkpoint, name, paper)
+
+
+def _opened(run: Extractor | Tagger | str | Path, loading: dict[str, Any]) -> Extractor | Tagger:
+    if isinstance(run, Extractor | Tagger):
+        return run
+    return tagging.load(run) if tagging.is_tagger(run) else load(run, **loading)
 
 
 def recorded(out: Path) -> Evaluation:
     """The dev scores that a run wrote down."""
     runs = list(map(folder.selection_of, folder.seeds_of(out)))
-    saved = checkpoint.load(runs[0])
+    saved = tagging.load(runs[0]).checkpoint if tagging.is_tagger(runs[0]) else checkpoint.load(runs[0])
     name = _name(saved.corpus, saved.files, "dev")
     scores = {str(run): folder.read_json(run / "dev.json") for run in runs}
-    return Evaluation(scores, saved, name, saved.model.recipe.published(saved.corpus, "dev"))
+    paper = None if isinstance(saved, History) else saved.model.recipe.published(saved.corpus, "dev")
+    return Evaluation(scores, saved, name, paper)
 
 
 def submit(

@@ -8,11 +8,12 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import distributed
 
+from docgraph import tagging
 from docgraph.cache import hide
 from docgraph.corpora import named
 from docgraph.corpora.parsers import Parser
@@ -27,10 +28,14 @@ from docgraph.models.model import Model, part
 from docgraph.models.vocabulary import Vocabulary
 from docgraph.progress import say
 from docgraph.schema import Schema
+from docgraph.tagging import training as taggers
+from docgraph.tagging.tagger import History, Tagger
 from docgraph.training import checkpoint, checks, folder
 from docgraph.training.checkpoint import Checkpoint
 from docgraph.training.protocol import Experiment, noisiest_first
 from docgraph.training.task import Relabel
+
+AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
 
 
 def train(
@@ -54,12 +59,13 @@ def train(
     relabel: Relabel | None = None,
     device: str | None = None,
     **settings: Any,
-) -> Extractor:
+) -> Extractor | Tagger:
     """Train, choose the epoch and threshold on `dev`, and return what `load` does: of several seeds, the median on dev.
 
     Args:
         train, dev, test: Documents, or paths to read them from. Each replaces that split of the named corpus `data`.
-        model, head: "dhg" (the default, unless `init` has another) or "gcgcn"; or your own classes.
+        model, head: "dhg" (the default, unless `init` has another) or "gcgcn"; or your own classes. "tagger"
+            gives a `Tagger`, whose settings include `terms` and `weak`.
         out: The run's folder. Without it, nothing stays on disk.
         on_epoch: Gets each line of log.jsonl, as a dict.
         relabel: Changes the labels and their weights in the loss: (layout, gold, weights) -> (gold, weights).
@@ -81,6 +87,13 @@ def train(
     if refit is None:  # EoG's protocol, which DHG's paper follows
         refit = data == "cdr" and train is None and dev is None
 
+    given = {"train": train, "dev": dev, "test": test}
+    if model == "tagger":
+        flags = {"head": head, "init": init, "distant": distant, "curriculum": curriculum, "relabel": relabel}
+        if unused := [name for name, value in (flags | {"undirected": undirected}).items() if value]:
+            raise InputError(f"a tagger has no setting {', '.join(unused)}: leave that out")
+        return _tagger(given, data, recipe, settings, out, seeds, refit, choose_device(device), on_epoch)
+
     own = [cls for cls in (model, head) if isinstance(cls, type)]
     first = with_history(checkpoint.load(init, own)) if init else None
     where = choose_device(device)
@@ -93,22 +106,16 @@ def train(
     local = replace(local, precision=choose_precision(local.precision, where, local.encoder != "lstm"))
     shared, parser = _without_paths(local, remember=bool(out)), Parser(local.parser, device=where)
 
-    given = {"train": train, "dev": dev, "test": test}
-    sources = {split: read_source(source, split) for split, source in given.items() if source is not None}
-    files = {split: [hide(path, bool(out)) for path in paths] for split, (_, _, paths) in sources.items() if paths}
-    for split in sorted({"train", "dev"} - sources.keys()):
-        sources[split] = (
-            f"{data} {split}",
-            named.load(str(data), "distant" if distant and split == "train" else split),
-            [],
-        )
+    sources, files = _sources(given, data, distant, remember=bool(out))
     schema, documents, held = _checked(sources, first, undirected, refit)
     scorer = named.scorer(data, schema.undirected)
     if curriculum:
         teacher = checkpoint.load(curriculum, own)
         parsed = Parser(parser_spec(teacher.model.to(where).recipe), device=where)(documents)
         documents = [documents[number] for number in noisiest_first(teacher, parsed)]
-    vocabulary, base = (first.model.vocabulary, first.model.base) if first else _base(local, schema, documents)
+    vocabulary, base = (
+        (first.model.vocabulary, first.model.base) if first else _base(local, schema.entity_types, documents)
+    )
     if local.reads_parses:
         documents, held = parser(documents), parser(held)
     rate = sum(len(document.relations) for document in documents) / sum(map(schema.candidates, documents))
@@ -137,6 +144,51 @@ def train(
     return Extractor(saved, local.parser)
 
 
+def _tagger(
+    given: dict[str, Source | None],
+    data: str | None,
+    recipe: str,
+    settings: dict[str, Any],
+    out: Path | None,
+    seeds: list[int],
+    refit: bool,
+    device: torch.device,
+    on_epoch: Callable[[dict[str, Any]], object] | None,
+) -> Tagger:
+    weak_source = settings.pop("weak", None)
+    local = taggers.settings_for(recipe, data, settings)
+    sources, files = _sources(given | {"weak": weak_source}, data, False, remember=bool(out))
+    documents, weak, held = taggers.checked({split: found[:2] for split, found in sources.items()}, refit)
+    lexicon = taggers.lexicon_of(local.terms)
+    vocabulary, table = _base(local, (), [*documents, *weak])
+    shared = replace(_without_paths(local, bool(out)), terms=Path(local.terms).name)
+    say(f"tagger on {device}: {len(documents):,} training and {len(held):,} dev documents")
+    history = History(shared, refit=refit, corpus=data, files=files)
+    experiment = taggers.Experiment(history, vocabulary, table, lexicon, documents, weak, held, device, on_epoch)
+    splits = {"training data": documents, "weak data": weak, "dev data": held}
+    digests = {name: folder.digest(split) for name, split in splits.items()}
+    with nullcontext(out) if out else tempfile.TemporaryDirectory() as place, _processes(device):
+        with folder.claim(Path(place), shared, seeds, refit=refit, **digests) as folders:
+            for number, path in folders.items():
+                experiment.run(number, path)
+        return tagging.load(folder.median(list(folders.values())))
+
+
+def _sources(
+    given: dict[str, Source | None], data: str | None, distant: bool, remember: bool
+) -> tuple[dict[str, tuple[str, list[Document], list[str]]], dict[str, list[str]]]:
+    """Each split as `read_source` gives it, and the files that a checkpoint names."""
+    sources = {split: read_source(source, split) for split, source in given.items() if source is not None}
+    files = {split: [hide(path, remember) for path in paths] for split, (_, _, paths) in sources.items() if paths}
+    for split in sorted({"train", "dev"} - sources.keys()):
+        sources[split] = (
+            f"{data} {split}",
+            named.load(str(data), "distant" if distant and split == "train" else split),
+            [],
+        )
+    return sources, files
+
+
 def _recipe(name: str, data: str | None, settings: dict[str, Any], own: list[type], init: Recipe | None) -> Recipe:
     if "bfloat16" in settings:  # another way to say it
         mixed = str(settings.pop("bfloat16")).lower()
@@ -159,7 +211,7 @@ def _recipe(name: str, data: str | None, settings: dict[str, Any], own: list[typ
     return recipe
 
 
-def _without_paths(recipe: Recipe, remember: bool) -> Recipe:
+def _without_paths(recipe: AnyRecipe, remember: bool) -> AnyRecipe:
     vectors, encoder = (hide(name, False) if os.path.isabs(name) else name for name in (recipe.vectors, recipe.encoder))
     library, _, name = recipe.parser.partition(":")
     is_folder = library == "spacy" and (os.path.isabs(name) or os.path.isdir(os.path.expanduser(name)))
@@ -199,10 +251,10 @@ def _checked(
     return schema, splits["train"], dev
 
 
-def _base(recipe: Recipe, schema: Schema, documents: list[Document]) -> tuple[Vocabulary, Any]:
+def _base(recipe: Recipe, types: Iterable[str], documents: list[Document]) -> tuple[Vocabulary, Any]:
     """What a new encoder starts from: a table of word vectors, or a transformer."""
     words = Counter(token for document in documents for token in document.tokens)
-    words.update(name.lower() for name in schema.entity_types)  # what masked entities read as
+    words.update(name.lower() for name in types)  # what masked entities read as
     if recipe.encoder == "lstm":
         tokenizer, table = load_vectors(recipe.vectors, recipe.vector_width, words)
         base = torch.from_numpy(table)

@@ -13,12 +13,14 @@ MEASURES = ("precision", "recall", "f1")
 def report(source: str | Path, result: "Evaluation") -> str:
     """A table, under a line that says what was scored. Of several seeds it has the mean, and each one's F1 follows."""
     from docgraph.evaluation import combined
+    from docgraph.training.checkpoint import Checkpoint
     from docgraph.training.folder import median
 
     saved, scores = result.checkpoint, combined(result.scores)
     trained = f"on {result.name}; trained on {'train + dev' if saved.refit else 'train'}"
     if len(result.scores) == 1:
-        heading = f"{next(iter(result.scores))} {trained}, epoch {saved.epoch}, threshold {saved.threshold:.3f}"
+        heading = f"{next(iter(result.scores))} {trained}, epoch {saved.epoch}"
+        heading += f", threshold {saved.threshold:.3f}" if isinstance(saved, Checkpoint) else ""
         return f"{heading}\n{table(scores, result.paper)}"
     middle = median(list(map(Path, result.scores)))
     views = [scores, scores["deviation"], *result.scores.values()]
@@ -32,6 +34,10 @@ def report(source: str | Path, result: "Evaluation") -> str:
 
 def table(scores: Mapping[str, Any], paper: Mapping[str, Any] | None = None) -> str:
     """`Scorer.score` for a reader. `paper` holds any of the same keys, and stands beside ours. The totals come last."""
+    if "types" in scores:  # a tagger's
+        parts = scores["types"] | {"overall": scores}
+        rows = [[key, *_cells(s, MEASURES), *_cells(s.get("ids", {}), MEASURES)] for key, s in parts.items()]
+        return _aligned([["", "mentions P", "R", "F1", "ids P", "R", "F1"], *rows])
     paper = paper or {}
     blocks = []
     if "relations" in scores:

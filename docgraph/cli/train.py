@@ -12,12 +12,12 @@ from docgraph.corpora import named
 from docgraph.errors import InputError
 
 ARGUMENTS = "train dev test data model recipe seed undirected refit resume init distant curriculum device"
-SETTINGS = "encoder vectors parser epochs without"
+SETTINGS = "encoder vectors parser epochs without terms weak"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", type=str.lower, help="dhg or gcgcn (default: dhg, or the model of --init)")
+    add("--model", type=str.lower, help="dhg, gcgcn or tagger (default: dhg, or the model of --init)")
     add("--data", type=str.lower, choices=named.NAMES, help="a named corpus")
     add("--train", nargs="+", metavar="FILE", help="your own training files, or those that replace the corpus's")
     add("--dev", metavar="FILE", help="likewise for the dev set")
@@ -29,6 +29,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--encoder", metavar="lstm|HUB_NAME|FOLDER", help="default: lstm")
     add("--vectors", metavar="FILE|HUB_NAME|random", help="GloVe or word2vec, or a hub model's subword table")
     add("--parser", metavar="stanza[:PACKAGE]|spacy:NAME_OR_FOLDER|none", help="for DHG's dependency edges")
+    add("--terms", metavar="mesh|none|FILE", help="the names that a tagger links to (default: mesh)")
+    add("--weak", nargs="+", metavar="FILE", help="more documents for a tagger, which a program annotated")
     add("--epochs", type=int)
     add("--without", nargs="+", metavar="PART", help="ablations: see docs/results.md")
     add("--set", nargs="+", action="extend", default=[], metavar="NAME=VALUE", help="any setting of models/recipe.py")
@@ -43,6 +45,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     from docgraph import evaluation
+    from docgraph.tagging.tagger import History
     from docgraph.training import checkpoint
 
     settings = settings_of(args)
@@ -55,7 +58,8 @@ def run(args: Namespace) -> int:
     print(report(out, dev), flush=True)
     # Only a finished protocol goes on to score a corpus's test set.
     if args.test or (evaluation.has_test(saved.corpus, {}) and (saved.refit or len(dev.scores) > 1)):
-        loading = {"device": args.device, "precision": saved.model.precision, "parser": args.parser}
+        precision = "auto" if isinstance(saved, History) else saved.model.precision
+        loading = {"device": args.device, "precision": precision, "parser": args.parser}
         print("\n" + report(out, evaluation.examine(out, args.test, None, None if args.test else "test", **loading)))
     return 0
 

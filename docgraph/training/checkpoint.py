@@ -4,7 +4,8 @@ import hashlib
 import json
 import re
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -49,13 +50,13 @@ def save(checkpoint: Checkpoint, folder: Path) -> None:
     """The weights get a new name and config.json, which points to them, changes last: a kill leaves a whole model."""
     model = checkpoint.model
     weights = safetensors.torch.save({name: value.cpu().contiguous() for name, value in model.state_dict().items()})
-    name, tokenizer = f"weights-{_checksum(weights)}.safetensors", model.vocabulary.tokenizer.to_str()
+    name, tokenizer = f"weights-{checksum(weights)}.safetensors", model.vocabulary.tokenizer.to_str()
     write(folder / name, weights)
     write(folder / "tokenizer.json", tokenizer)
     config = {
         "format": FORMAT,
         "weights": name,
-        "tokenizer": _checksum(tokenizer.encode()),
+        "tokenizer": checksum(tokenizer.encode()),
         "recipe": asdict(model.recipe),
         "schema": asdict(model.schema),
         "transformer": None if model.recipe.encoder == "lstm" else model.base.config.to_dict() | {"_name_or_path": ""},
@@ -72,8 +73,14 @@ def save(checkpoint: Checkpoint, folder: Path) -> None:
 def load(source: str | Path, own: Sequence[type] = ()) -> Checkpoint:
     """From a folder, "hf://user/name", or the name of a model that ships in the package. The model is on the CPU."""
     find = _on_hub(str(source)) if str(source).startswith("hf://") else folder_of(source).joinpath
-    try:
+    with reading(source):
         return _read(source, find, own)
+
+
+@contextmanager
+def reading(source: str | Path) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except Exception as error:  # tokenizers raises plain Exceptions
@@ -114,16 +121,18 @@ def _read(source: str | Path, find: Callable[[str], Path], own: Sequence[type]) 
         raise InputError(f"{source} is no docgraph checkpoint: give a run's --out folder")
     if (version := config.pop("format")) not in range(1, FORMAT + 1):
         raise InputError(f"{source} has checkpoint format {version}, and this version reads {FORMAT}: upgrade docgraph")
+    if config["recipe"]["model"] == "tagger":
+        raise InputError(f"{source} is a tagger, which finds no relations: give it as --tagger, beside a model")
     if type(config["threshold"]) not in (int, float) or not 0 <= config["threshold"] <= 1:  # people edit this one
         raise InputError(f"{source}: the threshold in config.json must be a number from 0 to 1, without quotes")
     name = config.pop("weights")
     data, tokenizer = find(name).read_bytes(), find("tokenizer.json").read_text("utf-8-sig").strip()
-    if name != f"weights-{_checksum(data)}.safetensors":
+    if name != f"weights-{checksum(data)}.safetensors":
         raise ValueError(f"{name} does not match its checksum")
     weights, vocabulary = safetensors.torch.load(data), Vocabulary(Tokenizer.from_str(tokenizer))
     if version == 1:
         weights = _migrate(config, weights, vocabulary)
-    elif config.pop("tokenizer") != _checksum(tokenizer.encode()):
+    elif config.pop("tokenizer") != checksum(tokenizer.encode()):
         raise ValueError("tokenizer.json is not the one that it was trained with")
 
     settings, labels, transformer = config.pop("recipe"), config.pop("schema"), config.pop("transformer")
@@ -166,5 +175,5 @@ def _one_lstm(name: str) -> str:
     return re.sub(r"\.encoder\.lstms\.([01])\.(\w+)", lambda m: f".encoder.lstm.{m[2]}{'_reverse' * int(m[1])}", name)
 
 
-def _checksum(data: bytes) -> str:
+def checksum(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:12]

@@ -160,8 +160,11 @@ def _harmonic_mean(precision: float, recall: float) -> float:
 
 def _measure(outcomes: Sequence[Outcome]) -> dict[str, float]:
     correct = sum(o.gold and o.predicted for o in outcomes)
-    precision = 100 * correct / max(1, sum(o.predicted for o in outcomes))
-    recall = 100 * correct / max(1, sum(o.gold for o in outcomes))
+    return measure(correct, sum(o.predicted for o in outcomes), sum(o.gold for o in outcomes))
+
+
+def measure(correct: int, predicted: int, gold: int) -> dict[str, float]:
+    precision, recall = 100 * correct / max(1, predicted), 100 * correct / max(1, gold)
     return {"precision": precision, "recall": recall, "f1": _harmonic_mean(precision, recall)}
 
 
