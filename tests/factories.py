@@ -98,7 +98,7 @@ def model(name, documents=(TANGLED, SHORT), schema=SCHEMA, **settings):
     """An untrained model, with its own weights shaken so that no bias is zero and no scale is one."""
     torch.manual_seed(0)
     chosen = recipe(name, **settings)
-    made = Model(chosen, schema, *_base(chosen, schema, documents))
+    made = Model(chosen, schema, *_base(chosen, schema.entity_types, documents))
     with torch.no_grad():
         for key, parameter in made.named_parameters():
             if parameter.requires_grad and ".transformer." not in key:

@@ -23,7 +23,7 @@ def report(source: str | Path, result: "Evaluation") -> str:
         heading += f", threshold {saved.threshold:.3f}" if isinstance(saved, Checkpoint) else ""
         return f"{heading}\n{table(scores, result.paper)}"
     middle = median(list(map(Path, result.scores)))
-    views = [scores, scores["deviation"], *result.scores.values()]
+    views: list[dict[str, Any]] = [scores, scores["deviation"], *result.scores.values()]
     mean, deviation, *f1 = (view.get("filtered", view)["f1"] for view in views)
     lines = [f"{source} {trained}; the mean of {len(f1)} seeds", table(scores, result.paper), ""]
     for run, value in zip(result.scores, f1, strict=True):
