@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from docgraph.document import Document
@@ -17,6 +17,7 @@ class Schema:
     relations: tuple[str, ...]
     pairs: tuple[tuple[str, str], ...]  # (head type, tail type); one order only if undirected
     undirected: bool = False
+    longest: int = field(default=0, compare=False)  # tokens in a training document; far longer ones are read in parts
 
     def __post_init__(self) -> None:
         names = [*self.entity_types, *self.relations]
@@ -40,7 +41,8 @@ class Schema:
                     pairs.add((tail, head) if undirected and tail.casefold() < head.casefold() else (head, tail))
         if not pairs:
             raise InputError("the training data has no relation between two mentioned entities: give labelled files")
-        return cls(tuple(sorted(types.values())), tuple(sorted(relations.values())), tuple(sorted(pairs)), undirected)
+        names = tuple(sorted(types.values())), tuple(sorted(relations.values()))
+        return cls(*names, tuple(sorted(pairs)), undirected, max(len(document.tokens) for document in documents))
 
     def continued(self, other: "Schema") -> "Schema":
         """This schema, with the candidate pairs of the data that a trained model goes on to learn from."""
@@ -51,7 +53,8 @@ class Schema:
         if new:
             raise InputError(f"the --init checkpoint has no weights for {', '.join(new)}: train without --init")
         name = {kind: self.entity_types[self.type_number[kind.casefold()]] for kind in other.entity_types}
-        return replace(self, pairs=tuple(sorted({*self.pairs, *((name[h], name[t]) for h, t in other.pairs)})))
+        pairs = tuple(sorted({*self.pairs, *((name[h], name[t]) for h, t in other.pairs)}))
+        return replace(self, pairs=pairs, longest=max(self.longest, other.longest))
 
     @cached_property
     def type_number(self) -> dict[str, int]:

@@ -139,7 +139,7 @@ def _read(source: str | Path, find: Callable[[str], Path], own: Sequence[type]) 
     default = part(settings["model"], Network, own).recipes["default"]
     recipe = replace(default, **settings | {"without": tuple(settings["without"])})
     pairs = tuple(map(tuple, labels["pairs"]))
-    schema = Schema(tuple(labels["entity_types"]), tuple(labels["relations"]), pairs, labels["undirected"])
+    schema = Schema(**labels | {key: tuple(labels[key]) for key in ("entity_types", "relations")} | {"pairs": pairs})
     with torch.random.fork_rng(devices=[]):  # the initial weights are thrown away, and should cost the caller no draws
         base = untrained(transformer) if transformer else weights["members.0.encoder.table"]
         model = Model(recipe, schema, vocabulary, base, own)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,15 +13,20 @@ from docgraph.document import Document, Prediction
 from docgraph.evidence import evidence, sentences_of
 from docgraph.models.batch import Layout
 from docgraph.models.model import Model
+from docgraph.passages import predict_by_passage
 
 BATCH_TOKENS = 4_096  # with padding
 
 
-@torch.no_grad()
 def predict(model: Model, documents: Sequence[Document], threshold: float) -> list[list[Prediction]]:
     """For each parsed document, the relations that score at least `threshold`, best first."""
     model.eval()
     documents = [replace(model.schema.restrict(document), relations=()) for document in documents]
+    return predict_by_passage(partial(_whole, model, threshold), documents, model.schema.longest)
+
+
+@torch.no_grad()
+def _whole(model: Model, threshold: float, documents: Sequence[Document]) -> list[list[Prediction]]:
     results: list[list[Prediction]] = [[] for _ in documents]
     for numbers in _batches(model, documents):
         layout = Layout([documents[number] for number in numbers], model.schema)
