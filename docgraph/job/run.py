@@ -65,7 +65,9 @@ class Job:
             raise InputError(f"{options.summary}: a summary is a table; end its name in .csv or .tsv")
         if options.workers is not None and options.workers < 1:
             raise InputError(f"--workers {options.workers} leaves none to work; give 1 or more")
-        self.files, self.unsupported = expand(options.inputs)
+        files, self.unsupported = expand(options.inputs)
+        spelling: dict[str, str] = {}  # a path can be a document's id, so a file that is given twice must keep one
+        self.files = [spelling.setdefault(os.path.realpath(path), path) for path in files]
         self.shares = shares(self.files)
         named = {"-o": options.output, "--summary": options.summary}
         self.outputs = {flag: path for flag, path in named.items() if path not in (None, "-") and path}
