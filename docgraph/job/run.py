@@ -1,6 +1,5 @@
 """This process cuts the input into chunks, workers answer them, and this process writes the answers in order."""
 
-import gc
 import os
 import signal
 import sqlite3
@@ -27,10 +26,10 @@ from docgraph.job.outputs import DELIMITERS, check_output, choose_format, extens
 from docgraph.job.parts import Parts, identity
 from docgraph.job.shares import chunks, shares
 from docgraph.job.tally import Tally, counted
-from docgraph.job.workers import cores, ordered_map
+from docgraph.job.workers import cores, ordered_map, settle
 from docgraph.progress import progress, say
 
-CHUNK = 256_000  # characters of input, about 130 abstracts; an eighth of that for a transformer
+CHUNK = 256_000  # characters of input, 100 to 150 abstracts; an eighth of that for a transformer
 FORKS = sys.platform == "linux"  # macOS's libraries do not survive a fork, and nor does CUDA
 GPU_WORKERS = 4  # each holds a copy of the model there
 
@@ -84,7 +83,7 @@ class Job:
             relations=options.relations,
         )
         self.wanted = self.extractor.wanted(options.threshold)
-        gc.freeze()  # or each full collection walks through all of torch, and unshares a forked worker's memory
+        settle()
 
     def compute(self, numbers: Iterable[int]) -> Generator[tuple[int, Answer | str], None, None]:
         """The answers of these shares, each after its share's number."""

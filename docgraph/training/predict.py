@@ -15,7 +15,7 @@ from docgraph.models.batch import Layout
 from docgraph.models.model import Model
 from docgraph.passages import predict_by_passage
 
-BATCH_TOKENS = 4_096  # with padding
+BATCH_TOKENS = 16_384  # a candidate pair counts as two; a transformer takes a quarter
 
 
 def predict(model: Model, documents: Sequence[Document], threshold: float) -> list[list[Prediction]]:
@@ -49,13 +49,13 @@ def _whole(model: Model, threshold: float, documents: Sequence[Document]) -> lis
 def _batches(model: Model, documents: Sequence[Document]) -> Iterator[list[int]]:
     """The documents that have a candidate pair, by length, in batches no heavier than one document may be."""
     batch: list[int] = []
-    total = 0.0
+    total, room = 0.0, BATCH_TOKENS if model.recipe.encoder == "lstm" else BATCH_TOKENS // 4
     for number in sorted(range(len(documents)), key=lambda number: len(documents[number].tokens)):
         document = documents[number]
-        if not model.schema.candidates(document):
+        if not (pairs := model.schema.candidates(document)):
             continue
-        load = limits.share(document)
-        if batch and (total + load > 1 or (len(batch) + 1) * len(document.tokens) > BATCH_TOKENS):
+        load = max(limits.share(document), (len(document.tokens) + 2 * pairs) / room)
+        if batch and total + load > 1:
             yield batch
             batch, total = [], 0.0
         batch.append(number)
