@@ -2,8 +2,10 @@
 
 import re
 import sqlite3
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from hashlib import blake2b
+from itertools import pairwise
 from typing import NamedTuple, TextIO
 
 from docgraph.document import Document, Entity, Prediction
@@ -86,14 +88,13 @@ def facts(document: Document, predictions: list[Prediction], undirected: bool, l
 
 def best_sentences(document: Document, p: Prediction) -> tuple[int, ...]:
     """The piece of evidence in which the entities stand closest, or all of it if they never meet."""
-
-    def distance(sentence: int) -> int:
-        first, last = document.borders[sentence : sentence + 2]
-        heads, tails = ([m.start for m in entity.mentions if first <= m.start < last] for entity in (p.head, p.tail))
-        return min(abs(head - tail) for head in heads for tail in tails)
-
-    shared = sorted(set(p.evidence).intersection(p.sentences))
-    return (min(shared, key=distance),) if shared else p.evidence
+    places = sorted((m.start, side) for side, entity in enumerate((p.head, p.tail)) for m in entity.mentions)
+    cited, meetings = set(p.evidence), []
+    for (first, one), (second, other) in pairwise(places):
+        sentence = bisect_right(document.borders, first) - 1
+        if one != other and sentence in cited and second < document.borders[sentence + 1]:
+            meetings.append((second - first, sentence))
+    return min(meetings)[1:] if meetings else p.evidence
 
 
 class Summary:
