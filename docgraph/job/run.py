@@ -38,7 +38,8 @@ def run(options: Options) -> int:
     """Do the job, and return its exit status."""
     world = int(os.environ.get("WORLD_SIZE", 0)) if "RANK" in os.environ else 0
     shared = world > 1 or (world == 1 and bool(options.summary or options.output not in (None, "-")))
-    if options.output is None and not (options.summary and not options.format and (shared or sys.stdout.isatty())):
+    summary_alone = options.summary and not options.format and (shared or sys.stdout.isatty())
+    if options.output is None and not summary_alone:
         options = replace(options, output="-")
 
     with ExitStack() as stack:
@@ -49,15 +50,20 @@ def run(options: Options) -> int:
         job = Job(options)
         if shared:
             return job.share(int(os.environ["RANK"]), world)
-        with closing(job.compute(range(len(job.shares)))) as results:
+        results = stack.enter_context(closing(job.compute(range(len(job.shares)))))
+        try:
             return job.finish(answer for _, answer in results)
+        except BrokenPipeError:
+            if options.summary:
+                say(f"{options.summary} is not written, as standard output closed early; send rows to a file with -o")
+            raise
 
 
 class Job:
     def __init__(self, options: Options) -> None:
         """Everything that can be checked before any work is checked here."""
         self.options = options
-        self.format = options.output and choose_format(options.output, options.format)
+        self.format = None if options.output is None else choose_format(options.output, options.format)
         if options.gold and self.format != "html":
             raise InputError("--gold marks relations in the HTML page; add -o report.html, or score the file with eval")
         if options.summary is not None and extension(options.summary) not in DELIMITERS:
@@ -69,7 +75,7 @@ class Job:
         self.files = [spelling.setdefault(os.path.realpath(path), path) for path in files]
         self.shares = shares(self.files)
         named = {"-o": options.output, "--summary": options.summary}
-        self.outputs = {flag: path for flag, path in named.items() if path not in (None, "-") and path}
+        self.outputs = {flag: path for flag, path in named.items() if path is not None and path != "-"}
         if len({os.path.realpath(path).casefold() for path in self.outputs.values()}) < len(self.outputs):
             raise InputError(f"{options.summary}: -o and --summary name the same file; give them one each")
         for flag, path in self.outputs.items():
@@ -96,9 +102,8 @@ class Job:
         tqdm.monitor_interval = 0  # its thread could hold a lock across the fork
         task = Answerer(self.extractor, self.wanted, self.options, self.format)
         with closing(ordered_map(task, cut, workers, method)) as results:
-            yield from progress(
-                ((n, answer) for n, answers in results for answer in answers), "predicting", "documents"
-            )
+            numbered = ((number, answer) for number, answers in results for answer in answers)
+            yield from progress(numbered, "predicting", "documents")
 
     def share(self, rank: int, world: int) -> int:
         """Do this process's part of a job under torchrun."""
@@ -107,7 +112,7 @@ class Job:
             raise InputError("under torchrun, processes cannot share standard output; name a file with -o")
         for path in self.files:
             if not (os.path.isfile(path) or os.path.isdir(path)):
-                raise InputError(f"{path}: under torchrun, processes cannot share a stream; save it in files")
+                raise InputError(f"{name(path)}: under torchrun, processes cannot share a stream; save it in files")
         for output in self.outputs.values():
             if any(inside(output, path) for path in options.inputs):
                 raise InputError(f"{output}: other processes would take it for input; write outside the input folder")
@@ -172,10 +177,14 @@ class Job:
     def check(self, tally: Tally) -> None:
         """The mistakes that show only when all has been read, and before an output takes its name."""
         if tally.counts["untagged"] == tally.counts["documents"]:
-            raise InputError(f"{self.options.inputs[0]}: its documents have no mentions, and {extractors.NO_TAGGER}")
+            raise InputError(f"{name(self.files[0])}: its documents have no mentions, and {extractors.NO_TAGGER}")
         for path in self.options.inputs if self.options.gold else ():
             if path not in tally.labelled and not any(Path(file).is_relative_to(path) for file in tally.labelled):
-                raise InputError(f"{path}: it holds no relations to compare with; leave it or --gold out")
+                raise InputError(f"{name(path)}: it holds no relations to compare with; leave it or --gold out")
+
+
+def name(path: str) -> str:
+    return "standard input" if path == "-" else path
 
 
 @contextmanager
