@@ -17,13 +17,13 @@ if __name__ == "__main__":
 
 import torch
 
-from benchmarks import batches, measure, sweeps
+from benchmarks import batches, jobs, measure, steps, sweeps
 from benchmarks.measure import Ratio
 from docgraph.devices import choose_device
 from docgraph.errors import InputError
 from docgraph.ops import native
 
-SOURCES = [batches.tables, sweeps.tables]
+SOURCES = [batches.tables, sweeps.tables, steps.tables, jobs.tables]
 
 
 def run(args: Namespace) -> int:

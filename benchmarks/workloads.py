@@ -78,19 +78,13 @@ def with_tree(document: Document) -> Document:
     return replace(document, heads=tuple(heads))
 
 
-def lengthened(document: Document, times: int, new_entities: bool) -> Document:
-    """The text several times over. Each copy mentions the same entities again, or has its own."""
+def lengthened(document: Document, times: int) -> Document:
+    """The text several times over. Each copy mentions the same entities again."""
     shifts = range(0, times * len(document.tokens), len(document.tokens))
-
-    def moved(entity: Entity, shift: int) -> tuple[Mention, ...]:
-        return tuple(Mention(m.start + shift, m.end + shift, m.text) for m in entity.mentions)
-
-    if new_entities:
-        entities = [
-            Entity(f"{e.id}+{s}" if s else e.id, e.type, moved(e, s)) for s in shifts for e in document.entities
-        ]
-    else:
-        entities = [replace(e, mentions=tuple(m for s in shifts for m in moved(e, s))) for e in document.entities]
+    entities = [
+        replace(e, mentions=tuple(Mention(m.start + s, m.end + s, m.text) for s in shifts for m in e.mentions))
+        for e in document.entities
+    ]
     borders = (0, *(border + shift for shift in shifts for border in document.borders[1:]))
     heads = document.heads and tuple(-1 if head < 0 else head + shift for shift in shifts for head in document.heads)
     return Document(document.id, document.tokens * times, borders, tuple(entities), document.relations, heads)

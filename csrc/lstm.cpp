@@ -130,9 +130,12 @@ template <class T> void lstm_forward(const LstmForward<T>& a) {
   };
   const auto finish = [&](Step<T> step, int64_t panel, const Sums<T>& sums) {
     const int64_t unit = panel * kLanes<T>, at = (2 * step.row + step.direction) * width + unit;
+    const T* bias = a.bias + step.direction * 4 * width + unit;
     T* gates = a.gates + input(step.direction, step.row) * 4 * width + unit;
     for_each_vector<T>(std::min<int64_t>(kLanes<T>, width - unit), [&](int64_t, auto n) {
-      const auto total = [&](int gate) { return sums.parts[gate] + load(gates + gate * width, n); };
+      const auto total = [&](int gate) {
+        return sums.parts[gate] + load(gates + gate * width, n) + load(bias + gate * width, n);
+      };
       const Vec<T> i = sigmoid(total(0)), f = sigmoid(total(1)), g = tanh(total(2)), o = sigmoid(total(3));
       const Vec<T> cell = f * load(step.cell + unit) + i * g, state = o * tanh(cell);
       store(step.cell + unit, cell);
@@ -159,7 +162,7 @@ template <class T> void lstm_backward(const LstmBackward<T>& a) {
   const auto announce = [&](Ahead& ahead, int64_t direction, int64_t row) {
     const int64_t place = 2 * row + direction, before = std::clamp(direction ? row + 1 : row - 1, {}, a.rows - 1);
     ahead.add(a.gates, place, 4 * width);
-    ahead.add(a.grad_gates, place, 4 * width);
+    ahead.add(a.grad_gates.at(row, 0), direction, 4 * width);
     ahead.add(a.grad, place, width);
     ahead.add(a.cells, 2 * before + direction, width);
     ahead.add(a.out, 2 * before + direction, width);
@@ -181,7 +184,7 @@ template <class T> void lstm_backward(const LstmBackward<T>& a) {
                               grad_cell * i * (1 - g * g), grad * squashed * o * (1 - o)};
       for (int number = 0; number < 4; ++number) {
         store(step.state + number * width + unit, grads[number], n);
-        store(a.grad_gates + gates + number * width, grads[number], n);
+        store(a.grad_gates.at(step.row, (4 * step.direction + number) * width + unit), grads[number], n);
       }
       store(a.previous + (step.direction * a.rows + step.row) * width + unit, before(a.out), n);
     });

@@ -1,14 +1,17 @@
 """The benchmark's contenders compute the same values. Building a comparison checks that; nothing is timed."""
 
 import json
+from argparse import Namespace
 from dataclasses import replace
 
 import pytest
 import torch
 
-from benchmarks import batches, measure, run, sweeps
+from benchmarks import batches, jobs, measure, run, steps, sweeps
 from benchmarks.measure import OURS
 from benchmarks.workloads import SHAPES, Workload, generate, lengthened, with_tree
+from docgraph.corpora import named
+from docgraph.formats.files import read_all
 from docgraph.models.model import PARTS
 from docgraph.ops import native
 
@@ -65,11 +68,28 @@ def test_the_command_prints_markdown_and_json(monkeypatch, capsys):
     assert "| what | speed | note |\n| --- | --- | --- |\n| sum | 2.50x |  |\n" in err
 
 
-@pytest.mark.parametrize("new_entities", [False, True])
-def test_a_lengthened_document_repeats_its_mentions(new_entities):
+@pytest.mark.parametrize("model", ["dhg", "gcgcn"])
+def test_the_plain_models_give_our_loss_and_gradients(model):
+    chosen = workload(model)
+    calls = steps.contenders(chosen, chosen.documents[:3], CPU)  # which compares them
+    assert len(calls) == 2 and all(call().isfinite() for call in calls.values())
+
+
+def test_a_job_reads_renumbered_documents_and_reports_a_failure(tmp_path):
+    documents = named.load("sample", "dev")[:2] * 2
+    found = read_all([jobs.write_pubtator(tmp_path / "twice.pubtator", documents)])
+    assert [replace(d, id=str(n)) for n, d in enumerate(documents, 1)] == found
+    (tmp_path / "job.py").write_text("import sys; held = b'x' * 10**8; sys.exit(sys.argv[1] == 'bad' and 'why')")
+    args = Namespace(threads=1, device=CPU)
+    assert 10**8 < jobs.command(tmp_path, args, "job.py", "good")[1] < 1.5 * 10**8
+    with pytest.raises(RuntimeError, match="why"):
+        jobs.command(tmp_path, args, "job.py", "bad")
+
+
+def test_a_lengthened_document_repeats_its_mentions():
     document = workload("dhg").documents[0]
-    long = lengthened(document, 3, new_entities)
+    long = lengthened(document, 3)
     mentions = [mention for entity in long.entities for mention in entity.mentions]
-    assert len(long.entities) == len(document.entities) * (3 if new_entities else 1)
+    assert len(long.entities) == len(document.entities)
     assert len(set(mentions)) == 3 * len({mention for entity in document.entities for mention in entity.mentions})
     assert all(long.tokens[mention.start] == mention.text for mention in mentions)

@@ -137,7 +137,7 @@ class TestProducts:
 
     @pytest.fixture(autouse=True)
     def as_on_amd(self, monkeypatch):
-        for name, value in {"ONEDNN": True, "SLOW_MKL": True, "LARGE": 1}.items():
+        for name, value in {"ONEDNN": True, "SLOW_MKL": True, "LEAST": 0}.items():
             monkeypatch.setattr(dense, name, value)
 
     @pytest.mark.parametrize("shape", [(0, 6), (1, 6), (32, 6), (151, 6), (3, 7, 6), (6,)], ids=str)
@@ -154,6 +154,14 @@ class TestProducts:
         if out.numel():
             wanted = [exact, *(part.double() for part in torch.autograd.grad(exact, leaves, grad.double()))]
             assert_near([out, *torch.autograd.grad(out, leaves, grad)], wanted, dtype)
+
+    @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+    def test_a_bias_for_each_row_and_a_matrix_for_each_head(self, dtype):
+        torch.manual_seed(0)
+        x, matrices, bias = (torch.randn(shape).to(dtype) for shape in [(2, 19, 6), (2, 6, 5), (2, 19, 5)])
+        exact = x.double() @ matrices.double()
+        values = [dense.linear(x[0], matrices[0].T, bias[0]), dense.batched(x, matrices, bias[:, :1])]
+        assert_near([*values, dense.batched(x, matrices)], [exact[0] + bias[0], exact + bias[:, :1], exact], dtype)
 
     @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
     def test_in_the_lstm(self, dtype):

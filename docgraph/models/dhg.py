@@ -139,9 +139,7 @@ class DHG(Network):
 
         mention, word = layout.mention_words
         read, row = np.unique(word, return_inverse=True)  # after the last layer, no other word is read
-        types, layers = [links[name] for name in self.lower_types], len(self.structure)
-        structure = [RelationalGraph(types, lower)] * (layers - 1) if layers > 1 else []
-        structure += [RelationalGraph(types, lower, only=read)] if layers else []
+        structure = RelationalGraph.narrowing([links[n] for n in self.lower_types], lower, read, len(self.structure))
         reasoning = RelationalGraph([links[name] for name in self.upper_types], upper)
         mean = Mean(row, mention, len(read), mentions)
         return Graph(torch.from_numpy(layout.sentence_start), structure, mean, reasoning)

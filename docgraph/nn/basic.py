@@ -33,10 +33,11 @@ class Mean:
 
     def __init__(self, row: NDArray[np.int64], owner: NDArray[np.int64], num_rows: int, num_owners: int) -> None:
         self.graph = EdgeGraph(np.stack([row, owner]), num_rows, num_owners)
-        self.counts = torch.from_numpy(np.bincount(owner, minlength=num_owners).clip(1).astype(np.float32)[:, None])
+        self.shares = torch.from_numpy(np.reciprocal(np.bincount(owner)[owner, None], dtype=np.float32))
 
     def __call__(self, x: Tensor) -> Tensor:
-        return edge_sum(x, self.graph) / self.counts
+        shares = self.shares if x.dtype != torch.float64 else 1 / (1 / self.shares.double()).round()
+        return edge_sum(x, self.graph, shares).squeeze(1)
 
 
 def segment_max(x: Tensor, starts: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from docgraph.nn.basic import prebuilt
-from docgraph.ops import EdgeGraph, edge_dot, edge_sum, native
+from docgraph.ops import EdgeGraph, dense, edge_dot, edge_sum, native
 
 
 class PairGraph:
@@ -44,7 +44,7 @@ class PairBilinear(nn.Module):
         """x [N, d] -> [P, R]."""
         (nodes, width), buckets, outputs = x.shape, len(self.distances), len(self.bias)
         graph = prebuilt(PairGraph, x, edge_index, edge_bucket, nodes, buckets)
-        projected = (x @ self.ee.view(width, -1)).view(nodes, outputs, width)
+        projected = dense.linear(x, self.ee.view(width, -1).T).view(nodes, outputs, width)
         scores = edge_dot(x, projected, graph.pairs)  # [P, R]
 
         forth, back = self.distances, self.distances.flip(0)  # [buckets, t]: d, and the d' that goes with it
@@ -56,5 +56,5 @@ class PairBilinear(nn.Module):
             of_node, of_distance = self.linear.split([width, forth.shape[1]], 1)
             maps = maps + of_node.transpose(0, 1)[:, :, None]
             alone = alone + torch.cat([forth, back], 1) @ of_distance.flatten(0, 1)
-        by_end = (x @ maps.flatten(1)).view(nodes, 2, buckets, outputs) + alone / 2  # each end brings half
+        by_end = dense.linear(x, maps.flatten(1).T, (alone / 2).repeat(2, 1).flatten())  # each end brings half
         return scores + edge_sum(by_end.view(-1, outputs), graph.ends)

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from docgraph.nn.basic import Linear, prebuilt, uniform
-from docgraph.ops import EdgeGraph, SlotGraph, edge_score, edge_softmax, edge_sum, gated_pool, native
+from docgraph.ops import EdgeGraph, SlotGraph, dense, edge_score, edge_softmax, edge_sum, gated_pool, native
 
 
 class EdgeGate(nn.Module):
@@ -83,13 +83,13 @@ class DenseConv(nn.Module):
         if edge_attr is not None and self.edge is not None:  # E_k is linear, so it may follow the sum
             weight = edge_weight if graph.featured is None else edge_weight.index_select(0, graph.featured)
             incoming = edge_sum(edge_attr, graph.incoming, weight)  # [N, H, d]
-            from_edges = (incoming.transpose(0, 1) @ self.edge).transpose(0, 1).chunk(len(self.node), 2)
+            from_edges = dense.batched(incoming.transpose(0, 1), self.edge).transpose(0, 1).chunk(len(self.node), 2)
         inputs = x.expand(self.heads, -1, -1)  # [H, N, d + k c]
         outputs: list[Tensor] = []
         for k, (matrix, bias) in enumerate(zip(self.node, self.bias, strict=True)):
             if outputs:
                 latest = outputs[-1].transpose(0, 1)
                 inputs = torch.cat([inputs, latest], 2) if self.dense else latest
-            summed = edge_sum(torch.baddbmm(bias, inputs, matrix).transpose(0, 1), graph.edges, edge_weight)
+            summed = edge_sum(dense.batched(inputs, matrix, bias).transpose(0, 1), graph.edges, edge_weight)
             outputs.append(torch.relu(summed + from_edges[k] if from_edges else summed))  # [N, H, c]
         return self.output((torch.cat(outputs, 2) + x[:, None]).flatten(1))

@@ -28,8 +28,8 @@ class WRGCNConv(nn.Module):
         messages = edge_sum(typed_linear(means, graph.typed, self.matrices), graph.deliver)  # [updated nodes, d]
         state = graph.updated(h)
         x = state if x is h else graph.updated(x)
-        u = messages + self.own(x)  # eq. 2, before the tanh
-        gate = self.gate_update(u) + self.gate_state(x)  # eq. 3, before the sigmoid
+        u = dense.linear(x, self.own.weight, messages)  # eq. 2, before the tanh
+        gate = dense.linear(x, self.gate_state.weight, self.gate_update(u))  # eq. 3, before the sigmoid
         return gated_update(gate, u, state)  # eq. 4
 
 

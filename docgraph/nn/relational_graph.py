@@ -25,6 +25,17 @@ class Links:
     groups: Index = field(default_factory=lambda: _NONE)  # [2, E] (node, group): complete subgraphs...
     excluded: Index = field(default_factory=lambda: _NONE)  # [2, E] ...less these edges
 
+    def neighbours(self, chosen: NDArray[np.bool_]) -> Index:
+        """At least those of the `chosen` nodes, with repeats."""
+        ends, (node, group) = np.concatenate([self.edges, self.members], 1), self.groups
+        return np.concatenate([ends[::-1][chosen[ends]], node[np.isin(group, group[chosen[node]])]])
+
+    def among(self, place: Index) -> "Links":
+        """With each node numbered by its `place`, or left out where that is negative."""
+        pairs = {name: place[getattr(self, name)] for name in ("edges", "members", "excluded")}
+        parts = pairs | {"groups": np.array([place[self.groups[0]], self.groups[1]])}
+        return Links(**{name: part.compress(part.min(0) >= 0, axis=1) for name, part in parts.items()})
+
 
 class RelationalGraph:
     """A graph with typed edges, sorted once for any number of layers and steps. It is built on the host; `to` moves it.
@@ -109,6 +120,22 @@ class RelationalGraph:
         graph.deliver = EdgeGraph(np.array([np.arange(len(node)), node]), len(node), graph.typed.num_targets)
         graph.only = None
         return graph
+
+    @classmethod
+    @native.on_host
+    def narrowing(cls, types: Sequence[Links], num_nodes: int, read: Index, layers: int) -> list[Self]:
+        """A graph for each of several layers, after which only the nodes in `read` matter, in rising order.
+
+        Each layer updates only the nodes that the next one needs: its own, and their neighbours.
+        """
+        if layers <= 1:
+            return [cls(types, num_nodes, only=read)] if layers else []
+        needed = np.zeros(num_nodes, bool)
+        needed[read] = True
+        needed[np.concatenate([links.neighbours(needed) for links in types])] = True
+        place, before = np.where(needed, needed.cumsum() - 1, -1), np.flatnonzero(needed)
+        last = cls([links.among(place) for links in types], len(before), only=place[read])
+        return [*cls.narrowing(types, num_nodes, before, layers - 1), last]
 
     def updated(self, x: Tensor) -> Tensor:
         """[nodes, d] -> [updated nodes, d]."""

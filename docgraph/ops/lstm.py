@@ -51,7 +51,7 @@ def _reference(x: Tensor, sequences: Sequences, weights: Sequence[Tensor], froze
         x = torch.cat([x[:, :frozen].detach(), x[:, frozen:]], 1)
     x, *weights = native.promote(x, *weights)
     with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):  # it would give cuDNN float16, or fail on a CPU
-        if x.is_cuda and not torch._C._are_functorch_transforms_active():
+        if x.device.type in ("cuda", "meta") and not torch._C._are_functorch_transforms_active():
             return _packed(x, sequences, weights)
         start = [x.new_zeros(2, 1, weights[1].shape[1])] * 2
         parts = [part[:, None] for part in x.split(sequences.lengths) if len(part)]
@@ -84,10 +84,10 @@ def _forward(
     if rows is not None:
         native.indices(rows, "rows", (None,), len(x))
     count, d = (x if rows is None else rows).shape[0], forward_weight.shape[1]
-    gates, out = dense.linear(x, weight, bias), x.new_empty(count, 2 * d)
+    gates, out = dense.linear(x, weight), x.new_empty(count, 2 * d)
     cells = x.new_empty(count if differentiated else 0, 2 * d, dtype=native.accumulator(x.dtype))
     fields = _fields(forward_weight, reverse_weight, spans, gates, out)
-    native.launch("LstmForward", x, **fields, inputs=rows, cells=cells if differentiated else None)
+    native.launch("LstmForward", x, **fields, bias=bias, inputs=rows, cells=cells if differentiated else None)
     return out, gates, cells
 
 
@@ -106,7 +106,9 @@ def _backward(
     frozen: int,
     differentiated: bool,
 ) -> list[Tensor]:
-    grad_gates, previous = torch.empty_like(gates), out.new_empty(2, out.shape[0], forward_weight.shape[1])
+    count, d = out.shape[0], forward_weight.shape[1]
+    # Rows that lie a power of two apart would crowd one set of the cache in the products below.
+    grad_gates, previous = out.new_empty(count, 8 * d + 32)[:, : 8 * d], out.new_empty(2, count, d)
     fields = _fields(forward_weight, reverse_weight, spans, gates, out)
     native.launch("LstmBackward", x, **fields, cells=cells, grad=grad, grad_gates=grad_gates, previous=previous)
     with torch.autocast("cpu", enabled=False):

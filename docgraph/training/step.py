@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, distributed
 from torch.nn.parallel import DistributedDataParallel
+from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from docgraph.devices import tensor_cores
@@ -98,7 +99,10 @@ class Trainer:
         with tensor_cores(self.recipe.precision):
             loss = self.backward(examples)
         if self.recipe.clip:  # the loss is the mean over members, whose norms add as squares
-            torch.nn.utils.clip_grad_norm_(self.weights, self.recipe.clip / self.recipe.members**0.5, foreach=True)
+            limit = self.recipe.clip / self.recipe.members**0.5
+            norm = get_total_norm([weight.grad for weight in self.weights if weight.grad is not None])
+            if not (norm.is_cpu and norm <= limit):  # looking would stall a GPU
+                clip_grads_with_norm_(self.weights, limit, norm)
         self.optimiser.step()
         self.schedule.step()
         self.steps += 1
