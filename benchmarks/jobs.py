@@ -55,7 +55,7 @@ def epochs(name: str, args: Namespace) -> Iterator[list[Any]]:
     corpus, train, dev, flags = EPOCHS[name]
     with tempfile.TemporaryDirectory() as folder:
         files = subset(corpus, train, dev, Path(folder))
-        seconds = []
+        seconds: list[list[float]] = []
         for checkout in (HERE, args.against):
             out = Path(folder, f"run-{len(seconds)}")
             options = [*flags.split(), "--train", files[0], "--dev", files[1], "--parser", args.parser or "none"]

@@ -118,7 +118,7 @@ def _listed(links: Links, kind: int) -> Index:
 
 
 def dhg_network(network: Any, words: Tensor, batch: Batch) -> Tensor:
-    def propagate(layers: nn.ModuleList, h: Tensor, edges: Tensor) -> Tensor:
+    def propagate(layers: Any, h: Tensor, edges: Tensor) -> Tensor:
         for layer in layers:
             weights = {"weight": layer.alpha[:, None, None] * layer.matrices, "root": layer.own.weight.T}
             u = functional_call(_convolution(len(layer.alpha)), weights, (h, edges[:2], edges[2]))

@@ -66,6 +66,13 @@ def test_gradients_by_finite_differences():
     assert torch.autograd.gradcheck(lambda x, *weights: bilstm(x, Sequences([3, 2]), weights), leaves)
 
 
+def test_gradients_share_no_memory_and_so_accumulate():
+    lstm, x, grad = tensors = problem(RAGGED, 5, 7)
+    for _ in range(2):
+        bilstm(x, Sequences(RAGGED), [*lstm.parameters()]).backward(grad / 2)
+    assert_near([weight.grad for weight in lstm.parameters()], expected(RAGGED, *tensors)[2:], torch.float32)
+
+
 def test_threads_change_no_state():
     lengths, before, states = [40, 33, 50, 21, 8], torch.get_num_threads(), []
     lstm, x, _ = problem(lengths, 1, 64)

@@ -28,9 +28,10 @@ def bilstm(
     if not compiled:
         return _reference(x, sequences, weights, frozen)
     x, *weights = native.promote(x, *weights)
-    weight, bias = torch.cat(weights[0::4]), torch.cat(weights[2::4]) + torch.cat(weights[3::4])
+    # The biases are added inside: autograd would give the two terms of a sum one gradient, to be clipped twice.
+    weight, biases = torch.cat(weights[0::4]), torch.cat([*weights[2::4], *weights[3::4]])
     dtype = dense.compute_dtype(x)
-    inputs = [tensor.to(dtype).contiguous() for tensor in (x, weight, bias, *weights[1::4])]
+    inputs = [tensor.to(dtype).contiguous() for tensor in (x, weight, biases, *weights[1::4])]
     return _operator(*inputs, sequences.spans, rows, frozen, differentiated)
 
 
@@ -73,7 +74,7 @@ def _settings() -> tuple[bool, int, float, bool, bool]:
 def _forward(
     x: Tensor,
     weight: Tensor,
-    bias: Tensor,
+    biases: Tensor,
     forward_weight: Tensor,
     reverse_weight: Tensor,
     spans: Tensor,
@@ -87,6 +88,7 @@ def _forward(
     gates, out = dense.linear(x, weight), x.new_empty(count, 2 * d)
     cells = x.new_empty(count if differentiated else 0, 2 * d, dtype=native.accumulator(x.dtype))
     fields = _fields(forward_weight, reverse_weight, spans, gates, out)
+    bias = biases.view(2, -1).sum(0)
     native.launch("LstmForward", x, **fields, bias=bias, inputs=rows, cells=cells if differentiated else None)
     return out, gates, cells
 
@@ -98,7 +100,7 @@ def _backward(
     cells: Tensor,
     x: Tensor,
     weight: Tensor,
-    bias: Tensor,
+    biases: Tensor,
     forward_weight: Tensor,
     reverse_weight: Tensor,
     spans: Tensor,
@@ -114,7 +116,7 @@ def _backward(
     with torch.autocast("cpu", enabled=False):
         grad_x = F.pad(dense.product(grad_gates, weight[:, frozen:]), (frozen, 0))
         recurrent = map(dense.product, grad_gates.T.chunk(2), previous)
-        return [grad_x, dense.product(grad_gates.T, x), grad_gates.sum(0), *recurrent]
+        return [grad_x, dense.product(grad_gates.T, x), grad_gates.sum(0).repeat(2), *recurrent]
 
 
 def _fields(forward: Tensor, reverse: Tensor, spans: Tensor, gates: Tensor, out: Tensor) -> dict[str, Tensor | int]:
