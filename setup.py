@@ -1,7 +1,7 @@
 """Builds csrc/ into docgraph/ops/_kernels with ninja. The sources know nothing of torch, so neither does the build.
 
-CXX names the C++ compiler. CUDA is built when nvcc is on PATH or in CUDA_HOME, unless DOCGRAPH_CUDA=0, for the
-architectures in TORCH_CUDA_ARCH_LIST.
+CXX names the C++ compiler, for nvcc too. CUDA is built when nvcc is on PATH or in CUDA_HOME, unless DOCGRAPH_CUDA=0,
+for the architectures in TORCH_CUDA_ARCH_LIST.
 """
 
 import os
@@ -65,10 +65,11 @@ def ninja_file(library: str, nvcc: str | None) -> str:
             jobs[f"{source.stem}.{name}.o"] = (source, [*cxx, *flags])
     link = [*CXX, "-shared", *OPENMP] + (["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else [])
     if nvcc:
-        host_flags = [f"-Xcompiler={flag}" for flag in host]
+        compiler = next(word for word in CXX if not word.endswith("ccache"))
+        cuda = [nvcc, *(["-ccbin", compiler] if os.environ.get("CXX") else []), *cuda_architectures()]
         for source in sorted(CSRC.glob("*.cu")):
-            jobs[f"{source.stem}.cuda.o"] = (source, [nvcc, *common, *host_flags, *cuda_architectures()])
-        link = [nvcc, "-shared", "-cudart=static", *cuda_architectures(), *(f"-Xcompiler={flag}" for flag in OPENMP)]
+            jobs[f"{source.stem}.cuda.o"] = (source, [*cuda, *common, *(f"-Xcompiler={flag}" for flag in host)])
+        link = [*cuda, "-shared", "-cudart=static", *(f"-Xcompiler={flag}" for flag in OPENMP)]
 
     def command(words: list[str]) -> str:
         return shlex.join(words).replace("$", "$$")

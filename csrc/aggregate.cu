@@ -3,7 +3,7 @@
 //
 // The lanes first read 32 entries between them and pass them round by shuffles, so a list costs one wait for its
 // indices. They then fetch several rows before adding any. Backward, a warp also leaves a partial sum of each weight's
-// gradient, and a last kernel adds those in a fixed order.
+// gradient, and a last kernel adds those in a fixed order. Each kernel runs on the stretches of hubs first.
 #include "aggregate.h"
 #include "cuda_utils.cuh"
 
@@ -72,15 +72,15 @@ template <class T, bool Aligned> struct Thread {
   }
 };
 
-// Calls finish(sum, weight, target, type) for each run of one type in a list; `sum` is of the rows over their divisors.
+// Calls finish(sum, weight, target, type) for each run of one type in a span; `sum` is of the rows over their divisors.
 template <class T, bool Aligned, class Finish>
-__device__ __forceinline__ void for_each_run(const Lists<T>& a, int list, const Thread<T, Aligned>& me, Finish finish) {
-  const int begin = a.starts[list], end = a.starts[list + 1], num_rows = a.num_rows;
+__device__ __forceinline__ void for_each_run(const Lists<T>& a, Span span, const Thread<T, Aligned>& me, Finish finish) {
+  const int end = span.size, num_rows = a.num_rows;
   Share<T> sum{};
-  for (int first = begin; first < end; first += kWarp) {
+  for (int first = 0; first < end; first += kWarp) {
     const int size = min(kWarp, end - first), own = first + min(me.lane, size - 1);
-    const Entry entry = a.entries[own];
-    const int next_type = a.entries[min(own + 1, end - 1)].type;
+    const Entry entry = a.entries[span[own]];
+    const int next_type = a.entries[span[min(own + 1, end - 1)]].type;
     const unsigned run_ends = __ballot_sync(kAllLanes, own + 1 == end || next_type != entry.type);
     const Acc<T> own_scale = a.share(entry.divisor), own_weight = a.weight_of(entry.type);
     for (int batch = 0; batch < size; batch += kRowsInFlight) {
@@ -110,44 +110,93 @@ __device__ __forceinline__ void for_each_run(const Lists<T>& a, int list, const 
   }
 }
 
+template <class T> __device__ __forceinline__ void add_scaled(Share<T>& total, Acc<T> weight, const Share<T>& row) {
+#pragma unroll
+  for (int i = 0; i < kValues<T>; ++i) total[i] += weight * row[i];
+}
+
+// For a list with one result: a stretch leaves its total, and the list's owner adds those to its own.
+template <class T, bool Aligned, class S>
+__device__ __forceinline__ void store_total(const Lists<T>& a, const Span& span, const Thread<T, Aligned>& me,
+                                            Share<T> total, S* out, bool is_stretch) {
+  if (is_stretch) return me.store_row(a.stretches.sums, 2 * me.list, total);
+  for (int s = span.first; s < span.last; ++s) add_scaled<T>(total, 1, me.load_row(a.stretches.sums, 2 * s));
+  me.store_row(out, me.list, total);
+}
+
 // The 1 in the launch bounds keeps ptxas from spilling registers to fit in one more block.
-template <class T, bool Aligned> __global__ void __launch_bounds__(kThreads, 1) group_kernel(Lists<T> a) {
+template <class T, bool Aligned>
+__global__ void __launch_bounds__(kThreads, 1) group_kernel(Lists<T> a, bool is_stretch) {
   const Thread<T, Aligned> me(a.width);
-  if (me.list >= a.num_groups) return;
+  const Span span = span_of(a.stretches, a.starts + a.num_nodes, a.num_groups, me.list, is_stretch);
+  if (span.row < 0) return;
   Share<T> total{};  // a group has one type, so one run at most
-  for_each_run(a, a.num_nodes + me.list, me, [&](Share<T> sum, Acc<T>, int, int) { total = sum; });
-  me.store_row(a.group_sums, me.list, total);
+  for_each_run(a, span, me, [&](Share<T> sum, Acc<T>, int, int) { total = sum; });
+  store_total(a, span, me, total, a.group_sums, is_stretch);
+}
+
+// A stretch writes the rows that lie inside it. Its first and last may go on outside, so it leaves them to the owner.
+template <class T, bool Aligned> __global__ void __launch_bounds__(kThreads, 1) stretch_kernel(Lists<T> a, T* out) {
+  const Thread<T, Aligned> me(a.width);
+  const Span span = span_of(a.stretches, a.starts, a.num_nodes, me.list, true);
+  if (span.row < 0) return;
+  const int first = a.entries[span[0]].target, last = a.entries[span[span.size - 1]].target;
+  for_each_run(a, span, me, [&](Share<T> sum, Acc<T> weight, int target, int) {
+    Share<T> row{};
+    add_scaled<T>(row, weight, sum);
+    if (target == first || target == last) me.store_row(a.stretches.sums, 2 * me.list + (target != first), row);
+    else me.store_row(out, target, row);
+  });
 }
 
 template <class T, bool Aligned> __global__ void __launch_bounds__(kThreads, 1) forward_kernel(Lists<T> a, T* out) {
   const Thread<T, Aligned> me(a.width);
-  if (me.list >= a.num_nodes) return;
-  for_each_run(a, me.list, me, [&](Share<T> sum, Acc<T> weight, int target, int) {
-#pragma unroll
-    for (int i = 0; i < kValues<T>; ++i) sum[i] *= weight;
-    me.store_row(out, target, sum);
-  });
+  const Span span = span_of(a.stretches, a.starts, a.num_nodes, me.list, false);
+  Share<T> row{};
+  int current = -1;  // a row is written once a part of another comes
+  const auto add = [&](Share<T> part, Acc<T> weight, int target, int) {
+    if (target != current && current >= 0) me.store_row(out, current, row), row = {};
+    current = target;
+    add_scaled<T>(row, weight, part);
+  };
+#pragma unroll 1
+  for (int side = 0; side < 2; ++side) {  // of the gap
+    const int size = side ? span.size - span.before_gap : span.before_gap;
+    for_each_run(a, Span{span.row, side ? span[span.before_gap] : span.begin, size, size, 0, 0, 0}, me, add);
+#pragma unroll 1
+    for (int s = span.first; s < span.last && side == 0; ++s) {
+      const Entry* entries = a.entries + s * a.stretches.length;
+      const int first = entries[0].target, last = entries[a.stretches.length - 1].target;
+      add(me.load_row(a.stretches.sums, 2 * s), 1, first, 0);
+      if (last != first) add(me.load_row(a.stretches.sums, 2 * s + 1), 1, last, 0);
+    }
+  }
+  if (current >= 0) me.store_row(out, current, row);
 }
 
 // `partials` is [num_types, warps]. Each is only ever written by one lane, so the writes stay in order.
 template <class T, bool Aligned>
-__global__ void __launch_bounds__(kThreads, 1) backward_kernel(AggregateBackward<T> b, int64_t warps) {
-  const Thread<T, Aligned> me(b.lists.width);
-  if (me.list >= b.lists.num_nodes) return;
-  const bool weighted = b.grad_weight;
-  const Packed<T> own_row = me.fetch_row(b.x, me.list, weighted);
+__global__ void __launch_bounds__(kThreads, 1)
+    backward_kernel(AggregateBackward<T> b, Acc<T>* partials, int64_t warps, bool is_stretch) {
+  const Lists<T>& a = b.lists;
+  const Thread<T, Aligned> me(a.width);
+  if (me.list >= (is_stretch ? a.stretches.count : a.num_nodes)) return;
 #pragma unroll 1
-  for (int type = me.lane; weighted && type < b.num_types; type += kWarp) b.partials[type * warps + me.warp] = 0;
+  for (int type = me.lane; type < b.num_types; type += kWarp) partials[type * warps + me.warp] = 0;
+  const Span span = span_of(a.stretches, a.starts, a.num_nodes, me.list, is_stretch);
+  if (span.row < 0) return;
+  const bool weighted = b.num_types > 0;
+  const Packed<T> own_row = me.fetch_row(b.x, span.row, weighted);
   Share<T> total{};
-  for_each_run(b.lists, me.list, me, [&](Share<T> sum, Acc<T> weight, int, int type) {
+  for_each_run(a, span, me, [&](Share<T> sum, Acc<T> weight, int, int type) {
     const Share<T> x = me.unpack_row(own_row);
     Acc<T> dot = 0;
 #pragma unroll
     for (int i = 0; i < kValues<T>; ++i) total[i] += weight * sum[i], dot += x[i] * sum[i];
     dot = warp_sum(dot);
-    if (weighted && me.lane == (type & (kWarp - 1))) b.partials[type * warps + me.warp] = dot;
+    if (weighted && me.lane == (type & (kWarp - 1))) partials[type * warps + me.warp] = dot;
   });
-  me.store_row(b.grad_x, me.list, total);
+  store_total(a, span, me, total, b.grad_x, is_stretch);
 }
 
 // A block adds up one row of `partials`.
@@ -165,23 +214,32 @@ __global__ void __launch_bounds__(kReduceThreads) reduce_kernel(const A* partial
   if (threadIdx.x == 0) totals[blockIdx.x] = total;
 }
 
+template <bool Aligned, class T> void sum_groups(const Lists<T>& a, cudaStream_t stream) {
+  if (a.num_groups == 0) return;
+  launch(group_kernel<T, Aligned>, blocks_for<T>(a.stretches.count, a.width), kThreads, stream, a, true);
+  launch(group_kernel<T, Aligned>, blocks_for<T>(a.num_groups, a.width), kThreads, stream, a, false);
+}
+
 template <class T> void aggregate_forward(const AggregateForward<T>& f, cudaStream_t stream) {
   const Lists<T>& a = f.lists;
-  with_alignment<T>({a.width}, {a.rows, a.group_sums, f.out}, [&](auto aligned) {
-    launch(group_kernel<T, aligned.value>, blocks_for<T>(a.num_groups, a.width), kThreads, stream, a);
+  with_alignment<T>({a.width}, {a.rows, a.group_sums, a.stretches.sums, f.out}, [&](auto aligned) {
+    sum_groups<aligned.value>(a, stream);
+    launch(stretch_kernel<T, aligned.value>, blocks_for<T>(a.stretches.count, a.width), kThreads, stream, a, f.out);
     launch(forward_kernel<T, aligned.value>, blocks_for<T>(a.num_nodes, a.width), kThreads, stream, a, f.out);
   });
 }
 
 template <class T> void aggregate_backward(const AggregateBackward<T>& b, cudaStream_t stream) {
   const Lists<T>& a = b.lists;
-  const int64_t warps = a.num_nodes * tiles_in<T>(a.width);
-  with_alignment<T>({a.width}, {a.rows, a.group_sums, b.x, b.grad_x}, [&](auto aligned) {
-    launch(group_kernel<T, aligned.value>, blocks_for<T>(a.num_groups, a.width), kThreads, stream, a);
-    launch(backward_kernel<T, aligned.value>, blocks_for<T>(a.num_nodes, a.width), kThreads, stream, b, warps);
+  const int64_t tiles = tiles_in<T>(a.width), warps = (a.num_nodes + a.stretches.count) * tiles;
+  Acc<T>* of_stretches = b.num_types ? b.partials + a.num_nodes * tiles : nullptr;
+  with_alignment<T>({a.width}, {a.rows, a.group_sums, a.stretches.sums, b.x, b.grad_x}, [&](auto aligned) {
+    const auto kernel = backward_kernel<T, aligned.value>;
+    sum_groups<aligned.value>(a, stream);
+    launch(kernel, blocks_for<T>(a.stretches.count, a.width), kThreads, stream, b, of_stretches, warps, true);
+    launch(kernel, blocks_for<T>(a.num_nodes, a.width), kThreads, stream, b, b.partials, warps, false);
   });
-  if (b.grad_weight)
-    launch(reduce_kernel<Acc<T>>, b.num_types, kReduceThreads, stream, b.partials, warps, b.grad_weight);
+  launch(reduce_kernel<Acc<T>>, b.num_types, kReduceThreads, stream, b.partials, warps, b.grad_weight);
 }
 
 }  // namespace

@@ -22,9 +22,10 @@ template <class T> struct Lists {
   const Acc<T>* weight;   // [types], or null for ones; the groups' own lists ignore it
   const T* rows;          // [num_rows, width]
   Acc<T>* group_sums;     // [num_groups, width], scratch: the sources from num_rows on
+  Stretches<T> stretches;  // of [2, width] each
   int64_t num_nodes, num_groups, num_rows, width;
   int64_t mean;           // or else the sum, for which only a divisor's sign counts
-  DOCGRAPH_FIELDS(starts, entries, weight, rows, group_sums, num_nodes, num_groups, num_rows, width, mean)
+  DOCGRAPH_FIELDS(starts, entries, weight, rows, group_sums, stretches, num_nodes, num_groups, num_rows, width, mean)
 
   DOCGRAPH_INLINE Acc<T> weight_of(int32_t type) const { return weight ? weight[type] : 1; }
   DOCGRAPH_INLINE Acc<T> share(int32_t divisor) const { return mean ? Acc<T>{1} / divisor : divisor < 0 ? -1 : 1; }
@@ -42,7 +43,7 @@ template <class T> struct AggregateBackward {
   const T* x;           // [num_nodes, width]
   T* grad_x;
   Acc<T>* grad_weight;  // [num_types], or null
-  Acc<T>* partials;     // scratch for grad_weight, of at least num_types * num_nodes * (width / 128 + 1)
+  Acc<T>* partials;     // scratch for grad_weight, of at least num_types * (num_nodes + stretches) * (width / 128 + 1)
   int64_t num_types;    // 0 without weights
   DOCGRAPH_FIELDS(lists, x, grad_x, grad_weight, partials, num_types)
 };

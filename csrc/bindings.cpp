@@ -202,12 +202,16 @@ py::dict targets() {
 }  // namespace
 
 void bind_graphs(py::module_& module);
+const char* cuda_problem();
 
 }  // namespace docgraph
 
 PYBIND11_MODULE(_kernels, module) {
   module.attr("targets") = docgraph::targets();
   docgraph::bind_graphs(module);
+#ifdef DOCGRAPH_WITH_CUDA
+  module.def("cuda_problem", &docgraph::cuda_problem);
+#endif
 #define BIND(Kernel) module.def(#Kernel, &docgraph::dispatch<docgraph::Kernel, true>);
 #define BIND_CPU(Kernel) module.def(#Kernel, &docgraph::dispatch<docgraph::Kernel, false>);
   DOCGRAPH_KERNELS(BIND)

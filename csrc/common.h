@@ -33,6 +33,15 @@ template <class T> struct Strided {
   DOCGRAPH_INLINE T* at(int64_t row, int64_t column) const { return data + row * stride + column; }
 };
 
+// On a GPU, a hub's long list of edges is shared out. All lists lie end to end, and are cut into `count` stretches of
+// `length`. A first launch sums each stretch that lies within one list, and the list's owner then adds those sums in
+// their order, so results still repeat bit for bit. The CPU's kernels get none.
+template <class T> struct Stretches {
+  Acc<T>* sums;  // [count, as many as the kernel needs]
+  int64_t count, length;
+  DOCGRAPH_FIELDS(sums, count, length)
+};
+
 enum class Target { baseline, avx2, avx512, cuda };
 
 template <Target, class Arguments> void run(const Arguments& arguments, void* stream);

@@ -101,6 +101,36 @@ __device__ __forceinline__ double exp(double x) { return ::exp(x); }
 __device__ __forceinline__ double tanh(double x) { return ::tanh(x); }
 __device__ __forceinline__ double sigmoid(double x) { return 1.0 / (1.0 + ::exp(-x)); }
 
+// The part of a row's list that one task walks: a stretch, or else all but the stretches `first` to `last`.
+struct Span {
+  int row, begin, size, before_gap, gap, first, last;
+  __device__ int operator[](int i) const { return begin + i + (i < before_gap ? 0 : gap); }
+};
+
+template <class T> __device__ Span span_of(const Stretches<T>& stretches, int row, int begin, int end) {
+  const int length = stretches.length, size = end - begin;
+  if (stretches.count == 0 || size < length) return {row, begin, size, size, 0, 0, 0};
+  const int first = (begin + length - 1) / length, last = end / length, gap = (last - first) * length;
+  return {row, begin, size - gap, first * length - begin, gap, first, last};
+}
+
+// The span of row or stretch number `task`. It is empty, with a row of -1, if that is past the end or within no list.
+template <class T>
+__device__ Span span_of(const Stretches<T>& stretches, const int32_t* offsets, int rows, int64_t task, bool is_stretch) {
+  constexpr Span none{-1, 0, 0, 0, 0, 0, 0};
+  if (task >= (is_stretch ? stretches.count : rows)) return none;
+  if (!is_stretch) return span_of(stretches, task, offsets[task], offsets[task + 1]);
+  const int length = stretches.length, begin = task * length;
+  int row = 0;
+  for (int end = rows; end - row > 1;) {
+    const int middle = row + (end - row) / 2;
+    if (offsets[middle] <= begin) row = middle;
+    else end = middle;
+  }
+  const bool within = rows > 0 && offsets[row] <= begin && begin + length <= offsets[row + 1];
+  return within ? Span{row, begin, length, length, 0, 0, 0} : none;
+}
+
 // Calls body(true_type) if all the sizes are whole chunks and all the pointers aligned, else body(false_type).
 template <class T, class Body>
 void with_alignment(std::initializer_list<int64_t> sizes, std::initializer_list<const void*> pointers, Body body) {

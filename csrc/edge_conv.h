@@ -59,9 +59,10 @@ template <class T> struct EdgeScoreBackward {
   const Acc<T>* slopes;  // [edges] or null
   T* grad_source;
   Acc<T> *partial_target, *partial_vector;  // [pieces, targets, width]
+  Stretches<T> of_sources, of_targets;      // of [2, width] each
   int64_t width, pieces;
-  DOCGRAPH_FIELDS(graph, source, target, vector, grad, slopes, grad_source, partial_target, partial_vector, width,
-                  pieces)
+  DOCGRAPH_FIELDS(graph, source, target, vector, grad, slopes, grad_source, partial_target, partial_vector, of_sources,
+                  of_targets, width, pieces)
 
   DOCGRAPH_INLINE Acc<T> grad_score(int64_t edge) const { return widen(grad[edge]) * (slopes ? slopes[edge] : 1); }
 
@@ -84,8 +85,9 @@ template <class T> struct EdgeSoftmax {
   Edges graph;
   const T* scores;  // [edges, heads]
   T* out;
+  Stretches<T> stretches;  // of [heads, 2] each
   int64_t heads;
-  DOCGRAPH_FIELDS(graph, scores, out, heads)
+  DOCGRAPH_FIELDS(graph, scores, out, stretches, heads)
 };
 
 // Rounded to 16 bits, `out` no longer adds up to one, by more than the gradient of a weight near one. So it is
@@ -94,8 +96,9 @@ template <class T> struct EdgeSoftmaxBackward {
   Edges graph;
   const T *grad, *out;
   T* grad_scores;
+  Stretches<T> stretches;  // of [heads, 2] each
   int64_t heads;
-  DOCGRAPH_FIELDS(graph, grad, out, grad_scores, heads)
+  DOCGRAPH_FIELDS(graph, grad, out, grad_scores, stretches, heads)
 };
 
 // x_heads and out_heads are `heads` or 1. One head of x is shared by all; one head of `out` takes the sum of all.
@@ -103,9 +106,10 @@ template <class T> struct EdgeSum {
   Edges graph;
   const T *x, *weights;  // [others, x_heads, width]; [edges, heads], or null for ones
   T* out;                // [rows, out_heads, width]
+  Stretches<T> stretches;  // of [out_heads, width] each
   int64_t heads, x_heads, out_heads, width;
   int64_t reversed;  // sum from targets into sources, as the backward pass does
-  DOCGRAPH_FIELDS(graph, x, weights, out, heads, x_heads, out_heads, width, reversed)
+  DOCGRAPH_FIELDS(graph, x, weights, out, stretches, heads, x_heads, out_heads, width, reversed)
 
   DOCGRAPH_INLINE Adjacency adjacency() const { return reversed ? graph.by_source() : graph.by_target(); }
   DOCGRAPH_INLINE int64_t heads_per_output() const { return out_heads == 1 ? heads : 1; }

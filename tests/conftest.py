@@ -40,6 +40,7 @@ def device(request, monkeypatch, poisoned_memory):
         pytest.skip("the kernels are not built: run `python setup.py build_ext`")
     if request.param == "emulator":
         monkeypatch.setattr(native, "launch", request.getfixturevalue("emulated_cuda").launch)
+        monkeypatch.setattr(native, "runs_cuda", lambda x: not native.is_fake(x))
     if request.param != "cuda":
         yield torch.device("cpu")
         return

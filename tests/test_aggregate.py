@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from docgraph.ops import TypedGraph, aggregate, backend
+from docgraph.ops import TypedGraph, aggregate, backend, native
 
 TOLERANCE = {torch.float32: 1e-5, torch.float64: 1e-12, torch.bfloat16: 2**-7, torch.float16: 2**-10}
 WIDTHS = [1, 7, 129, 256]
@@ -157,6 +157,13 @@ def test_node_with_5000_neighbours(device, dtype):
     graph = TypedGraph(np.hstack([[others, hub], [hub, others]]), np.repeat([0, 1], 5000), 5001, 2)
     x, weight, grad = inputs(graph, 4, dtype, device)
     assert_matches_reference(graph, x + 1, weight, grad / 8)  # a sum kept in bfloat16 would stall at 256
+
+
+@pytest.mark.parametrize(("stretch", "width", "dtype"), [(1, 3, "float32"), (3, 8, "bfloat16"), (7, 130, "float64")])
+def test_hubs_are_cut_anywhere(device, monkeypatch, stretch, width, dtype):
+    monkeypatch.setattr(native, "STRETCH", stretch)
+    graph, _ = random_graph(stretch, num_nodes=14, num_types=6, num_edges=150, num_groups=13)
+    assert_matches_reference(graph, *inputs(graph, width, getattr(torch, dtype), device))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

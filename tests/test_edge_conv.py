@@ -140,6 +140,20 @@ def test_a_node_with_5000_neighbours(device, name, dtype):
     check(name, device, (edge_index, 50, 4), width=8, heads=2, dtype=dtype)
 
 
+@pytest.mark.parametrize(("stretch", "width", "dtype"), [(1, 3, "float32"), (3, 8, "bfloat16"), (7, 4, "float64")])
+@pytest.mark.parametrize("name", OPERATORS)
+def test_hubs_are_cut_anywhere(device, monkeypatch, name, stretch, width, dtype):
+    monkeypatch.setattr(native, "STRETCH", stretch)
+    check(name, device, random_edges(7, 6, 110), width=width, heads=5, dtype=getattr(torch, dtype))
+
+
+def test_a_hub_whose_stretch_is_masked_out(device):
+    scores = torch.full((1000, 1), -math.inf, device=device)
+    scores[-2:] = -1e30
+    weights = edge_softmax(scores, EdgeGraph(np.zeros((2, 1000), int), 1, 1).to(device))
+    assert weights.flatten().tolist() == [0] * 998 + [0.5, 0.5]
+
+
 @pytest.mark.parametrize(("sources", "targets"), [(0, 0), (0, 3), (3, 0), (3, 2)])
 @pytest.mark.parametrize("name", OPERATORS)
 def test_no_edges(device, name, sources, targets):

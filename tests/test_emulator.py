@@ -12,8 +12,8 @@ from docgraph.ops import native
 # name: (the correct code, the code with BUG switching the mistake on, what must be reported)
 BUGS = {
     "missing guard": (
-        "if (me.list >= a.num_groups) return;",
-        "if (me.list >= a.num_groups && !BUG) return;",
+        "if (me.list >= (is_stretch ? a.stretches.count : a.num_nodes)) return;",
+        "if (me.list >= (is_stretch ? a.stretches.count : a.num_nodes) && !BUG) return;",
         "heap-buffer-overflow",
     ),
     "shared memory overflow": (
@@ -24,14 +24,14 @@ BUGS = {
     "missing barrier": ("__syncthreads();", "if (!BUG) __syncthreads();", "has a race"),
     "divergent shuffle": ("dot = warp_sum(dot);", "if (!BUG || me.lane < 16) dot = warp_sum(dot);", "divergent"),
     "misaligned chunk": (
-        "({a.width}, {a.rows, a.group_sums, f.out}",
-        "({BUG ? 0 : a.width}, {a.rows, a.group_sums, f.out}",
+        "({a.width}, {a.rows, a.group_sums, a.stretches.sums, f.out}",
+        "({BUG ? 0 : a.width}, {a.rows, a.group_sums, a.stretches.sums, f.out}",
         "misaligned address",
     ),
-    "forgotten weight": ("sum[i] *= weight;", "sum[i] *= BUG ? 1 : weight;", "not close"),
+    "forgotten weight": ("(row, weight, part);", "(row, BUG ? 1 : weight, part);", "not close"),
     "unwritten row": (
-        "me.store_row(b.grad_x, me.list, total);",
-        "if (!BUG || total[0] != 0) me.store_row(b.grad_x, me.list, total);",
+        "store_total(a, span, me, total, b.grad_x, is_stretch);",
+        "if (!BUG || total[0] != 0) store_total(a, span, me, total, b.grad_x, is_stretch);",
         "not close",
     ),
 }

@@ -1,8 +1,11 @@
+import multiprocessing
 import os
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -95,6 +98,33 @@ def test_arguments_go_by_name_in_any_order():
 def test_failed_cuda_launch_raises():
     with pytest.raises(RuntimeError, match="failed to launch"):
         native._kernels.GateForward(native.TARGETS["cuda"], 0, 0, gate_fields())
+
+
+@pytest.mark.skipif("cuda" not in native.TARGETS or torch.cuda.is_available(), reason="needs CUDA kernels and no GPU")
+def test_cuda_kernels_that_cannot_run_give_way_to_the_references_in_one_line(monkeypatch, caplog):
+    monkeypatch.setattr(torch.cuda, "device", lambda index: nullcontext())
+    monkeypatch.setattr(native, "_runs", {})
+    on_gpu = SimpleNamespace(is_cpu=False, is_cuda=True, get_device=lambda: 0)
+    assert [native.enabled(on_gpu), native.enabled(on_gpu), native.enabled(torch.ones(1))] == [False, False, True]
+    (line,) = caplog.messages
+    assert native._kernels.cuda_problem() in line and "TORCH_CUDA_ARCH_LIST" in line and "\n" not in line
+
+
+@built
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_kernels_run_in_a_child_forked_after_they_used_threads(request):
+    before, x = torch.get_num_threads(), torch.ones(1000, 256)
+    request.addfinalizer(lambda: torch.set_num_threads(before))
+    torch.set_num_threads(2)
+    gated_update(x, x, x)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: (torch.set_num_threads(1), gated_update(x, x, x))
+    )
+    child.daemon = True
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 @pytest.mark.parametrize("target", ["meta", "cuda"])

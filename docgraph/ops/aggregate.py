@@ -62,7 +62,8 @@ def _lists(
     num_rows, width = rows.shape
     sums = rows.new_empty((groups, width), dtype=native.accumulator(rows.dtype))
     sizes = dict(num_nodes=starts.shape[0] - 1 - groups, num_groups=groups, num_rows=num_rows, width=width)
-    return dict(starts=starts, entries=entries, weight=weight, rows=rows, group_sums=sums, mean=mean, **sizes)
+    scratch = dict(group_sums=sums, stretches=native.stretches(rows, entries.shape[0], 2 * width))
+    return dict(starts=starts, entries=entries, weight=weight, rows=rows, mean=mean, **scratch, **sizes)
 
 
 def _forward(
@@ -95,10 +96,10 @@ def _backward(
 ) -> list[Tensor]:
     num_nodes, width = x.shape
     grad_x, grad_weight, partials, types = x.new_empty((num_nodes, width)), None, None, 0
-    if weight is not None:
-        types = weight.shape[0]
-        grad_weight, partials = weight.new_empty(types), weight.new_empty(types * num_nodes * (width // 128 + 1))
     lists = _lists(transposed_starts, transposed, weight, grad, transposed_starts.shape[0] - 1 - num_nodes, mean)
+    if weight is not None:
+        types, tasks = weight.shape[0], num_nodes + lists["stretches"]["count"]
+        grad_weight, partials = weight.new_empty(types), weight.new_empty(types * tasks * (width // 128 + 1))
     outputs = dict(grad_x=grad_x, grad_weight=grad_weight, partials=partials)
     native.launch("AggregateBackward", x, lists=lists, x=x, **outputs, num_types=types)
     return [grad_x] if grad_weight is None else [grad_x, grad_weight]

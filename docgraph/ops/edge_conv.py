@@ -160,14 +160,20 @@ def _launch_score_backward(
 ) -> list[Tensor]:
     edges, (targets, width) = grad.numel(), target.shape
     # Where targets are few and their edges many, cut these up: a GPU wants thousands of short tasks.
-    pieces = 1 + min(edges // (16 if grad.is_cuda else 256), 16384) // (targets + 1)
+    pieces = (
+        1 if native.is_fake(grad) else 1 + min(edges // (16 if native.runs_cuda(grad) else 256), 16384) // (targets + 1)
+    )
     grad_source = source.new_empty(source.shape)
     of_target = source.new_empty((pieces, targets, width), dtype=native.accumulator(source.dtype))
     of_vector = torch.empty_like(of_target)
     graph = _edges(index, source.shape[0], targets, edges)
     inputs = dict(source=source, target=target, vector=vector, grad=grad, slopes=slopes)
     outputs = dict(grad_source=grad_source, partial_target=of_target, partial_vector=of_vector)
-    native.launch("EdgeScoreBackward", source, graph=graph, **inputs, **outputs, width=width, pieces=pieces)
+    scratch = {
+        "of_sources": native.stretches(source, edges, 2 * width),
+        "of_targets": native.stretches(source, edges if pieces < 32 else 0, 2 * width),  # or the pieces will do
+    }
+    native.launch("EdgeScoreBackward", source, graph=graph, **inputs, **outputs, **scratch, width=width, pieces=pieces)
     return [grad_source, of_target.sum(0).to(source.dtype), of_vector.sum((0, 1)).to(source.dtype)]
 
 
@@ -225,7 +231,8 @@ def _dot_backward(grad: Tensor, source: Tensor, target: Tensor, index: Tensor, e
 def _softmax_forward(scores: Tensor, index: Tensor, sources: int, targets: int) -> Tensor:
     edges, heads = scores.shape
     out = scores.new_empty((edges, heads))
-    native.launch("EdgeSoftmax", out, graph=_edges(index, sources, targets, edges), scores=scores, out=out, heads=heads)
+    graph, stretches = _edges(index, sources, targets, edges), native.stretches(out, edges, 2 * heads)
+    native.launch("EdgeSoftmax", out, graph=graph, scores=scores, out=out, stretches=stretches, heads=heads)
     return out
 
 
@@ -234,8 +241,8 @@ def _softmax_backward(
 ) -> list[Tensor]:
     edges, heads = out.shape
     grad_scores = out.new_empty((edges, heads))
-    graph = _edges(index, sources, targets, edges)
-    native.launch("EdgeSoftmaxBackward", out, graph=graph, grad=grad, out=out, grad_scores=grad_scores, heads=heads)
+    fields = dict(graph=_edges(index, sources, targets, edges), stretches=native.stretches(out, edges, 2 * heads))
+    native.launch("EdgeSoftmaxBackward", out, **fields, grad=grad, out=out, grad_scores=grad_scores, heads=heads)
     return [grad_scores]
 
 
@@ -243,7 +250,8 @@ def _launch_sum(x: Tensor, weights: Tensor | None, index: Tensor, edges: int, ou
     rows = (out.shape[0], x.shape[0]) if reverse else (x.shape[0], out.shape[0])
     graph, heads, width = _edges(index, *rows, edges), 1 if weights is None else weights.shape[1], x.shape[-1]
     sizes = dict(heads=heads, x_heads=heads if x.dim() == 3 else 1, out_heads=heads if out.dim() == 3 else 1)
-    native.launch("EdgeSum", out, graph=graph, x=x, weights=weights, out=out, **sizes, width=width, reversed=reverse)
+    outputs = dict(out=out, stretches=native.stretches(out, edges, sizes["out_heads"] * width))
+    native.launch("EdgeSum", out, graph=graph, x=x, weights=weights, **outputs, **sizes, width=width, reversed=reverse)
     return out
 
 

@@ -1,8 +1,8 @@
 """The bridge to the compiled kernels: loading them, choosing them or the references, and registering them in torch."""
 
 import importlib
+import logging
 import os
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce, wraps
@@ -17,6 +17,8 @@ from torch._subclasses import FakeTensor
 DTYPES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}  # as in csrc/bindings.cpp
 SIZE_TYPES = (int, bool, float, torch.SymInt)
 LIMIT = 2**31 - 1024  # the kernels count in int32, and look a little ahead
+STRETCH = 256  # the most of a hub's edges that one task walks on a GPU, but for the two ends of its list
+NO_STRETCHES = dict(sums=None, count=0, length=0)
 P, R = ParamSpec("P"), TypeVar("R")
 
 try:
@@ -32,7 +34,7 @@ if TARGETS and cpu_target not in _cpu_targets:
     raise ValueError(f"DOCGRAPH_CPU is {cpu_target!r}; unset it, or choose from {', '.join(_cpu_targets)}")
 
 _use_reference = False
-_warned = False
+_runs: dict[int, bool] = {}  # for each GPU, and -1 for the CPU
 
 
 @contextmanager
@@ -49,21 +51,33 @@ def backend(name: str) -> Iterator[None]:
 
 
 def enabled(x: Tensor) -> bool:
-    """Whether an operator on `x` should call its kernel. Warns once if that was not built."""
-    global _warned
+    """Whether an operator on `x` should call its kernel. Warns once if that was not built, or cannot run."""
     # The tensors of torch.func have no memory of their own, and the references give it every transform.
     if _use_reference or not (x.is_cpu or x.is_cuda) or torch._C._are_functorch_transforms_active():
         return False
-    if ("cuda" if x.is_cuda else cpu_target) in TARGETS:
-        return True
-    if not torch.compiler.is_compiling() and not _warned:
-        _warned = True
-        warnings.warn(
-            f"docgraph has no {x.device.type} kernels ({_why_missing}) and runs its slower PyTorch reference; install "
-            f"{'nvcc' if x.is_cuda else 'a C++ compiler'}, then reinstall docgraph or run `python setup.py build_ext`",
-            stacklevel=3,
-        )
-    return False
+    return _can_run(-1 if x.is_cpu else x.get_device())
+
+
+def _can_run(device: int) -> bool:
+    if device not in _runs:
+        problem, cure = None, f"install {'a C++ compiler' if device < 0 else 'nvcc'}"
+        if not TARGETS or (device >= 0 and "cuda" not in TARGETS):
+            problem = _why_missing
+        elif device >= 0:
+            with torch.cuda.device(device):
+                problem = _kernels.cuda_problem()
+            cure = "use an nvcc no newer than the driver, with this GPU in TORCH_CUDA_ARCH_LIST"
+        _runs[device] = problem is None
+        if problem is not None:
+            logging.getLogger("docgraph").warning(
+                f"docgraph has no {'cpu' if device < 0 else 'cuda'} kernels that run here ({problem}) and runs its "
+                f"slower PyTorch reference; {cure}, then reinstall docgraph or run `python setup.py build_ext`"
+            )
+    return _runs[device]
+
+
+# torch.compiler.assume_constant_result does just this, after taking a second to import the compiler.
+_can_run._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def is_fake(x: Tensor) -> bool:
@@ -86,6 +100,18 @@ def launch(kernel: str, like: Tensor, /, **fields: Any) -> None:
     else:
         with torch.cuda.device(device):
             function(TARGETS["cuda"], dtype, stream, fields)
+
+
+def runs_cuda(x: Tensor) -> bool:
+    return x.is_cuda and not is_fake(x)
+
+
+def stretches(like: Tensor, entries: int, size: int) -> dict[str, Any]:
+    """The fields of `Stretches` in csrc/common.h, for lists of so many entries in all, with `size` sums for each."""
+    if not runs_cuda(like) or entries < STRETCH:
+        return NO_STRETCHES
+    sums = like.new_empty((entries // STRETCH, size), dtype=accumulator(like.dtype))
+    return dict(sums=sums, count=entries // STRETCH, length=STRETCH)
 
 
 def define(

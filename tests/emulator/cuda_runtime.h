@@ -38,6 +38,8 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, Kernel kernel, 
   return 0;
 }
 
+struct cudaFuncAttributes {};
+template <class Kernel> cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, Kernel) { return 0; }
 inline const char* cudaGetErrorString(cudaError_t) { return "invalid configuration argument"; }
 
 inline void __syncthreads() { emulator::wait_for_block(); }
