@@ -11,13 +11,32 @@
 namespace docgraph {
 namespace {
 
-template <int N> using Constant = std::integral_constant<int64_t, N>;
+// Prefetches a tile of the row that an adjacency names a little after position k, if the matrix is far.
+template <class T> struct Prefetcher {
+  const int32_t* others;
+  const T* matrix;
+  int64_t stride, end;
 
-// Calls body(first column, vectors, elements in each) along a row: N vectors at a time, then fewer, then the tail.
-template <class T, int N, class Body> DOCGRAPH_INLINE void for_each_tile(int64_t width, Body body, int64_t column = 0) {
-  for (; column + N * kLanes<T> <= width; column += N * kLanes<T>) body(column, Constant<N>{}, Constant<kLanes<T>>{});
-  if constexpr (N > 1) for_each_tile<T, N / 2>(width, body, column);
-  else if (column < width) body(column, Constant<1>{}, width - column);
+  Prefetcher(const int32_t* others, int64_t count, const T* matrix, int64_t rows, int64_t stride)
+      : others(others), matrix(matrix), stride(stride), end(is_far<T>(rows, stride) ? count - kAhead : 0) {}
+
+  template <class Tile> DOCGRAPH_INLINE void operator()(int64_t k, const Tile& tile, int64_t offset = 0) const {
+    if (k < end) tile.prefetch(matrix + others[k + kAhead] * stride + offset);
+  }
+
+  // Or the start of that row, which the processor then follows.
+  DOCGRAPH_INLINE void operator()(int64_t k) const {
+    if (k >= end) return;
+    const char* row = reinterpret_cast<const char*>(matrix + others[k + kAhead] * stride);
+    for (size_t i = 0; i < std::min<size_t>(stride * sizeof(T), 512); i += kCacheLine) __builtin_prefetch(row + i);
+  }
+};
+
+// For the kernels that walk the edges in the caller's order.
+template <class T> auto prefetcher_of_ends(const Edges& graph, const T* source, int64_t source_stride, const T* target, int64_t target_stride) {
+  const Prefetcher<T> first(graph.index, graph.count, source, graph.sources, source_stride);
+  const Prefetcher<T> second(graph.index + graph.count, graph.count, target, graph.targets, target_stride);
+  return [=](int64_t edge) __attribute__((always_inline)) { first(edge), second(edge); };
 }
 
 // Calls body(begin, end) on runs of items, so that a task is long enough to hide its start.
@@ -43,8 +62,10 @@ constexpr int64_t kTanhWork = 4;  // a tanh takes about as long as touching this
 
 template <class T> void edge_score(const EdgeScore<T>& a) {
   const int64_t width = a.width;
+  const auto prefetch = prefetcher_of_ends(a.graph, a.source, width, a.target, width);
   parallel_runs(a.graph.count, a.graph.count * width * kTanhWork, [&](int64_t begin, int64_t end) {
     for (int64_t edge = begin; edge < end; ++edge) {
+      prefetch(edge);
       const T *source = a.source + a.graph.source(edge) * width, *target = a.target + a.graph.target(edge) * width;
       Vec<T> total{};
       for_each_vector<T>(width, [&](int64_t i, auto n) {
@@ -60,40 +81,37 @@ template <class T> void edge_score(const EdgeScore<T>& a) {
 // Sums positions `begin` to `end` of one node into its gradient and, unless it is null, into that of the vector.
 template <class T, class Out, class GradVector>
 void score_gradients(const EdgeScoreBackward<T>& a, const Adjacency& adjacency, int64_t begin, int64_t end,
-                     const T* own, const T* others, Out* grad_own, GradVector grad_vector) {
-  for_each_tile<T, 4>(a.width, [&](int64_t column, auto vectors, auto n) {
-    Vec<T> slopes[vectors.value] = {}, values[vectors.value] = {};
+                     const T* own, const Prefetcher<T>& others, Out* grad_own, GradVector grad_vector) {
+  for_each_tile<T, 4>(a.width, [&](auto tile) {
+    Vec<T> slopes[tile.size] = {}, values[tile.size] = {};
     for (int64_t k = begin; k < end; ++k) {
-      const T* other = others + adjacency.others[k] * a.width;
+      others(k, tile);
       const Acc<T> grad = a.grad_score(adjacency.edges[k]);
-#pragma GCC unroll 4
-      for (int v = 0; v < vectors.value; ++v) {
-        const int64_t i = column + v * kLanes<T>;
-        const Vec<T> value = quick_tanh(load(own + i, n) + load(other + i, n));
+      tile.read(others.matrix + adjacency.others[k] * a.width, [&](int v, Vec<T> other) __attribute__((always_inline)) {
+        const Vec<T> value = quick_tanh(tile.load(own, v) + other);
         slopes[v] += grad * (1 - value * value);
         values[v] += grad * value;
-      }
+      });
     }
-#pragma GCC unroll 4
-    for (int v = 0; v < vectors.value; ++v) {
-      const int64_t i = column + v * kLanes<T>;
-      store(grad_own + i, slopes[v] * load(a.vector + i, n), n);
-      if constexpr (std::is_pointer_v<GradVector>) store(grad_vector + i, values[v], n);
-    }
+    tile.read(a.vector, [&](int v, Vec<T> vector) { slopes[v] *= vector; });
+    tile.write(grad_own, slopes);
+    if constexpr (std::is_pointer_v<GradVector>) tile.write(grad_vector, values);
   });
 }
 
 template <class T> void edge_score_backward(const EdgeScoreBackward<T>& a) {
   const int64_t width = a.width, work = a.graph.count * width * kTanhWork;
   const Adjacency from = a.graph.by_source(), into = a.graph.by_target();
+  const Prefetcher<T> targets(from.others, a.graph.count, a.target, into.rows, width);
+  const Prefetcher<T> sources(into.others, a.graph.count, a.source, from.rows, width);
   parallel_for(from.rows, work, [&](int64_t row) {
-    score_gradients(a, from, from.offsets[row], from.offsets[row + 1], a.source + row * width, a.target,
+    score_gradients(a, from, from.offsets[row], from.offsets[row + 1], a.source + row * width, targets,
                     a.grad_source + row * width, nullptr);
   });
   // Piece by piece, because the same piece of every target tends to read the same sources.
   parallel_for(a.pieces * into.rows, work, [&](int64_t task) {
     const int64_t piece = task / into.rows, row = task % into.rows;
-    score_gradients(a, into, a.cut(row, piece), a.cut(row, piece + 1), a.target + row * width, a.source,
+    score_gradients(a, into, a.cut(row, piece), a.cut(row, piece + 1), a.target + row * width, sources,
                     a.partial_target + task * width, a.partial_vector + task * width);
   });
 }
@@ -104,7 +122,9 @@ template <class T> bool are_narrow(int64_t heads, int64_t width) { return heads 
 template <class T> void narrow_dots(const EdgeDot<T> a, int64_t begin, int64_t end) {
   const int width = a.width, fitting = kLanes<T> / width;
   const Places<T> column = places<T>([=](int i) { return i % width; }), start = places<T>([=](int i) { return i * width; });
+  const auto prefetch = prefetcher_of_ends(a.graph, a.source, a.source_heads * width, a.target, a.heads * width);
   for (int64_t edge = begin; edge < end; ++edge) {
+    prefetch(edge);
     const T* source = a.source + a.graph.source(edge) * a.source_heads * width;
     const T* target = a.target + a.graph.target(edge) * a.heads * width;
     for (int64_t head = 0; head < a.heads; head += fitting) {
@@ -168,7 +188,9 @@ template <class T> void edge_dot(const EdgeDot<T>& a) {
   parallel_runs(a.graph.count, a.graph.count * a.heads * a.width, [&](int64_t begin, int64_t end) {
     if (are_narrow<T>(a.heads, a.width)) return narrow_dots(a, begin, end);
     const int64_t heads = a.heads, width = a.width, step = a.source_heads == 1 ? 0 : width;
+    const auto prefetch = prefetcher_of_ends(a.graph, a.source, a.source_heads * width, a.target, heads * width);
     for (int64_t edge = begin; edge < end; ++edge) {
+      prefetch(edge);
       const T* source = a.source + a.graph.source(edge) * a.source_heads * width;
       const T* target = a.target + a.graph.target(edge) * heads * width;
       for (int64_t head = 0; head < heads; ++head, source += step, target += width) {
@@ -180,8 +202,26 @@ template <class T> void edge_dot(const EdgeDot<T>& a) {
   });
 }
 
-// A node has too few edges to fill vectors, so the exponentials of a run of nodes are taken together.
-template <class T> void edge_softmax(const EdgeSoftmax<T>& a) {
+constexpr int64_t kManyHeads = 3;  // from here on, a softmax takes its heads side by side in a vector
+
+// Calls body(walk, n) for each target and vector of n heads. walk(visit) calls visit(place) for the target's edges.
+template <class T, class Body> void for_each_softmax_vector(const Edges& graph, int64_t heads, const T* read, Body body) {
+  const Adjacency into = graph.by_target();
+  const Prefetcher<T> prefetch(into.edges, graph.count, read, graph.count, heads);
+  parallel_runs(into.rows, graph.count * heads * 8, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      for (int64_t k = into.offsets[row]; k < into.offsets[row + 1]; ++k) prefetch(k);
+      for_each_vector<T>(heads, [&](int64_t head, auto n) {
+        body([&](auto visit) {
+          for (int64_t k = into.offsets[row]; k < into.offsets[row + 1]; ++k) visit(into.edges[k] * heads + head);
+        }, n);
+      });
+    }
+  });
+}
+
+// With few heads, a node has too few values to fill vectors, so the exponentials of a run of nodes are taken together.
+template <class T> void softmax_of_few_heads(const EdgeSoftmax<T>& a) {
   const Adjacency into = a.graph.by_target();
   parallel_runs(into.rows, a.graph.count * a.heads * 32, [&](int64_t begin, int64_t end) {
     const int64_t heads = a.heads, size = (into.offsets[end] - into.offsets[begin]) * heads;
@@ -209,22 +249,23 @@ template <class T> void edge_softmax(const EdgeSoftmax<T>& a) {
   });
 }
 
+template <class T> void edge_softmax(const EdgeSoftmax<T>& a) {
+  if (a.heads < kManyHeads) return softmax_of_few_heads(a);
+  for_each_softmax_vector(a.graph, a.heads, a.scores, [&](auto walk, auto n) {
+    Vec<T> top = Vec<T>{} - INFINITY, total{};
+    walk([&](int64_t i) { const Vec<T> score = load(a.scores + i, n); top = score > top ? score : top; });
+    walk([&](int64_t i) { total += exp(load(a.scores + i, n) - top); });
+    const Vec<T> scale = 1 / total;
+    walk([&](int64_t i) { store(a.out + i, exp(load(a.scores + i, n) - top) * scale, n); });
+  });
+}
+
 template <class T> void edge_softmax_backward(const EdgeSoftmaxBackward<T>& a) {
-  const Adjacency into = a.graph.by_target();
-  parallel_for(into.rows, a.graph.count * a.heads * 16, [&](int64_t row) {
-    const int64_t begin = into.offsets[row], end = into.offsets[row + 1];
-    for (int64_t head = 0; head < a.heads; ++head) {
-      Acc<T> mean = 0, total = 0;
-      for (int64_t k = begin; k < end; ++k) {
-        const int64_t i = into.edges[k] * a.heads + head;
-        mean += widen(a.out[i]) * widen(a.grad[i]), total += widen(a.out[i]);
-      }
-      mean /= total;
-      for (int64_t k = begin; k < end; ++k) {
-        const int64_t i = into.edges[k] * a.heads + head;
-        a.grad_scores[i] = narrow<T>(widen(a.out[i]) * (widen(a.grad[i]) - mean));
-      }
-    }
+  for_each_softmax_vector(a.graph, a.heads, a.grad, [&](auto walk, auto n) {
+    Vec<T> mean{}, total{};
+    walk([&](int64_t i) { mean += load(a.out + i, n) * load(a.grad + i, n), total += load(a.out + i, n); });
+    mean /= total;
+    walk([&](int64_t i) { store(a.grad_scores + i, load(a.out + i, n) * (load(a.grad + i, n) - mean), n); });
   });
 }
 
@@ -232,21 +273,19 @@ template <class T> void edge_softmax_backward(const EdgeSoftmaxBackward<T>& a) {
 template <bool Folded, class T> void sum_rows(const EdgeSum<T> a, int64_t begin, int64_t end) {
   const Adjacency adjacency = a.adjacency();
   const int64_t stride = a.x_heads * a.width, step = a.x_heads == 1 ? 0 : a.width, folds = Folded ? a.heads : 1;
+  const Prefetcher<T> prefetch(adjacency.others, a.graph.count, a.x, a.x_rows(), stride);
   for (int64_t row = begin; row < end; ++row) {
     for (int64_t head = 0; head < a.out_heads; ++head) {
-      for_each_tile<T, 8>(a.width, [&](int64_t column, auto vectors, auto n) {
-        Vec<T> totals[vectors.value] = {};
+      for_each_tile<T, 8>(a.width, [&](auto tile) {
+        Vec<T> totals[tile.size] = {};
         for (int64_t k = adjacency.offsets[row]; k < adjacency.offsets[row + 1]; ++k) {
           for (int64_t fold = 0; fold < folds; ++fold) {
-            const T* x = a.x + adjacency.others[k] * stride + (head + fold) * step + column;
+            prefetch(k, tile, (head + fold) * step);
             const Acc<T> weight = a.weight(adjacency.edges[k] * a.heads + head + fold);
-#pragma GCC unroll 8
-            for (int v = 0; v < vectors.value; ++v) totals[v] += weight * load(x + v * kLanes<T>, n);
+            tile.read(a.x + adjacency.others[k] * stride + (head + fold) * step, [&](int v, Vec<T> x) { totals[v] += weight * x; });
           }
         }
-        T* out = a.out + (row * a.out_heads + head) * a.width + column;
-#pragma GCC unroll 8
-        for (int v = 0; v < vectors.value; ++v) store(out + v * kLanes<T>, totals[v], n);
+        tile.write(a.out + (row * a.out_heads + head) * a.width, totals);
       });
     }
   }
@@ -256,12 +295,15 @@ template <class T> void sum_narrow_rows(const EdgeSum<T> a, int64_t begin, int64
   const Adjacency adjacency = a.adjacency();
   const int width = a.width, fitting = kLanes<T> / width;
   const Places<T> column = places<T>([=](int i) { return i % width; }), owner = places<T>([=](int i) { return i / width; });
+  const Prefetcher<T> prefetch_x(adjacency.others, a.graph.count, a.x, a.x_rows(), a.x_heads * width);
+  const Prefetcher<T> prefetch_weights(adjacency.edges, a.graph.count, a.weights, a.graph.count, a.heads);
   for (int64_t row = begin; row < end; ++row) {
     Vec<T> folded{};
     for (int64_t head = 0; head < a.heads; head += fitting) {
       const int64_t heads = std::min<int64_t>(fitting, a.heads - head), n = heads * width;
       Vec<T> total{};
       for (int64_t k = adjacency.offsets[row]; k < adjacency.offsets[row + 1]; ++k) {
+        if (head == 0) prefetch_x(k), prefetch_weights(k);
         const T* x = a.x + adjacency.others[k] * a.x_heads * width;
         const Vec<T> weights = permute(load(a.weights + adjacency.edges[k] * a.heads + head, heads), owner);
         total += weights * (a.x_heads == 1 ? permute(load(x, width), column) : load(x + head * width, n));
@@ -279,22 +321,18 @@ template <class T> void sum_narrow_rows(const EdgeSum<T> a, int64_t begin, int64
 // Row out(i) becomes the sum over k of weight(i, k) * x(k).
 template <class T, class Weight, class X, class Out>
 DOCGRAPH_INLINE void small_product(int64_t rows, int64_t depth, int64_t width, Weight weight, X x, Out out) {
-  for_each_tile<T, kBlockColumns>(width, [&](int64_t column, auto vectors, auto n) {
+  for_each_tile<T, kBlockColumns>(width, [&](auto tile) {
     for (int64_t first = 0; first < rows; first += kBlockRows) {
-      Vec<T> totals[kBlockRows][vectors.value] = {};
+      Vec<T> totals[kBlockRows][tile.size] = {};
       for (int64_t k = 0; k < depth; ++k) {
 #pragma GCC unroll 4
         for (int i = 0; i < kBlockRows; ++i) {
           const Acc<T> factor = widen(weight(std::min(first + i, rows - 1), k));
-#pragma GCC unroll 4
-          for (int v = 0; v < vectors.value; ++v) totals[i][v] += factor * load(x(k) + column + v * kLanes<T>, n);
+          tile.read(x(k), [&](int v, Vec<T> value) { totals[i][v] += factor * value; });
         }
       }
 #pragma GCC unroll 4
-      for (int i = 0; i < kBlockRows; ++i)
-#pragma GCC unroll 4
-        for (int v = 0; v < vectors.value; ++v)
-          store(out(std::min(first + i, rows - 1)) + column + v * kLanes<T>, totals[i][v], n);
+      for (int i = 0; i < kBlockRows; ++i) tile.write(out(std::min(first + i, rows - 1)), totals[i]);
     }
   });
 }

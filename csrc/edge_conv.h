@@ -112,6 +112,7 @@ template <class T> struct EdgeSum {
   DOCGRAPH_FIELDS(graph, x, weights, out, stretches, heads, x_heads, out_heads, width, reversed)
 
   DOCGRAPH_INLINE Adjacency adjacency() const { return reversed ? graph.by_source() : graph.by_target(); }
+  DOCGRAPH_INLINE int64_t x_rows() const { return reversed ? graph.targets : graph.sources; }
   DOCGRAPH_INLINE int64_t heads_per_output() const { return out_heads == 1 ? heads : 1; }
   DOCGRAPH_INLINE Acc<T> weight(int64_t place) const { return weights ? widen(weights[place]) : 1; }
 };

@@ -35,6 +35,12 @@ using Doubles = double __attribute__((vector_size(kVectorBytes)));
 using Words = uint32_t __attribute__((vector_size(kVectorBytes)));
 using HalfWords = uint16_t __attribute__((vector_size(kVectorBytes / 2)));
 
+constexpr int64_t kCacheLine = 64;
+constexpr int64_t kAhead = 16;  // how many rows ahead to prefetch
+
+// Whether a matrix is too large for the core's own cache, so that prefetching its rows pays.
+template <class T> bool is_far(int64_t rows, int64_t width) { return rows * width * sizeof(T) > 512 << 10; }
+
 // A register of Acc<T>.
 template <class T> using Vec = std::conditional_t<std::is_same_v<T, double>, Doubles, Floats>;
 template <class T> constexpr int kLanes = kVectorBytes / sizeof(Acc<T>);
@@ -52,7 +58,8 @@ template <class V> DOCGRAPH_INLINE V load_bytes(const void* p, int64_t bytes) {
 #endif
   }
   V v{};
-  memcpy(&v, p, bytes);
+  if (bytes == sizeof v) memcpy(&v, p, sizeof v);
+  else memcpy(&v, p, bytes);
   return v;
 }
 
@@ -64,7 +71,8 @@ template <class V> DOCGRAPH_INLINE void store_bytes(void* p, V v, int64_t bytes)
     else return _mm256_mask_storeu_epi16(p, mask, bit_cast<__m256i>(v));
   }
 #endif
-  memcpy(p, &v, bytes);  // AVX2's masked store is slower than this on AMD's processors
+  if (bytes == sizeof v) memcpy(p, &v, sizeof v);
+  else memcpy(p, &v, bytes);  // AVX2's masked store is slower than this on AMD's processors
 }
 
 // Reads n elements; the other lanes are zero.
@@ -130,6 +138,51 @@ template <class T, class Body> DOCGRAPH_INLINE void for_each_vector(int64_t widt
   int64_t i = 0;
   for (; i + kLanes<T> <= width; i += kLanes<T>) body(i, std::integral_constant<int64_t, kLanes<T>>{});
   if (i < width) body(i, width - i);
+}
+
+// A stretch of a row whose sums fit in registers: `size` vectors from `column` on, the last of `tail` elements.
+template <class T, int Vectors, class Tail = std::integral_constant<int64_t, kLanes<T>>> struct Tile {
+  static constexpr int size = Vectors;
+  int64_t column;
+  Tail tail;
+
+  template <class S> DOCGRAPH_INLINE Vec<T> load(const S* row, int k) const {
+    return k + 1 < size ? docgraph::load(row + column + k * kLanes<T>) : docgraph::load(row + column + k * kLanes<T>, tail);
+  }
+
+  // Calls visit(k, the k-th vector of the row).
+  template <class S, class Visit> DOCGRAPH_INLINE void read(const S* row, Visit visit) const {
+#pragma GCC unroll 16
+    for (int k = 0; k < size; ++k) visit(k, load(row, k));
+  }
+
+  template <class S> DOCGRAPH_INLINE void write(S* row, const Vec<T> (&sums)[size], bool streaming = false) const {
+#pragma GCC unroll 16
+    for (int k = 0; k < size; ++k) {
+      if (streaming) store_streaming(row + column + k * kLanes<T>, sums[k]);
+      else if (k + 1 < size) store(row + column + k * kLanes<T>, sums[k]);
+      else store(row + column + k * kLanes<T>, sums[k], tail);
+    }
+  }
+
+  template <class S> DOCGRAPH_INLINE void prefetch(const S* row) const {
+#pragma GCC unroll 16
+    for (int i = 0; i < size * kLanes<T>; i += kCacheLine / sizeof(S)) __builtin_prefetch(row + column + i);
+  }
+};
+
+// Calls body(tile) along a row: with `Most` vectors at a time, then four, and then all that is left.
+template <class T, int Most, class Body> DOCGRAPH_INLINE void for_each_tile(int64_t width, Body body) {
+  constexpr int64_t n = kLanes<T>;
+  int64_t i = 0;
+  if constexpr (Most > 4)
+    for (; i + Most * n <= width; i += Most * n) body(Tile<T, Most>{i});
+  for (; i + 4 * n <= width; i += 4 * n) body(Tile<T, 4>{i});
+  const int64_t left = width - i;
+  if (left > 3 * n) body(Tile<T, 4, int64_t>{i, left - 3 * n});
+  else if (left > 2 * n) body(Tile<T, 3, int64_t>{i, left - 2 * n});
+  else if (left > n) body(Tile<T, 2, int64_t>{i, left - n});
+  else if (left > 0) body(Tile<T, 1, int64_t>{i, left});
 }
 
 // Adds the lanes pairwise, by halving the vector.

@@ -3,10 +3,12 @@
 import re
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from test_aggregate import assert_matches_reference, inputs, random_graph
 
+from docgraph import ops
 from docgraph.ops import native
 
 # name: (the correct code, the code with BUG switching the mistake on, what must be reported)
@@ -76,3 +78,26 @@ def test_planted_bug_fails_a_kernel_test(kernel_test, monkeypatch, bug):
 
 def test_the_same_build_passes_with_no_bug_switched_on(kernel_test):
     kernel_test()
+
+
+@pytest.mark.parametrize("device", ["emulator"], indirect=True)
+@pytest.mark.parametrize("name", ["aggregate", "group", "edge_sum", "edge_score"])
+def test_no_thread_walks_a_whole_hub(device, emulated_cuda, monkeypatch, name):
+    nodes = 1200
+    star = np.array([np.arange(nodes), np.zeros(nodes, int)])
+    edges, x = np.hstack([star, star[::-1]]), torch.ones(nodes, 4, requires_grad=True)
+    graph, typed = ops.EdgeGraph(edges, nodes, nodes), ops.TypedGraph(edges, np.arange(2 * nodes) % 50, nodes, 50)
+    group = ops.TypedGraph(edges[:, :0], [], nodes, 1, group_index=star, group_type=[0])
+    call = {
+        "aggregate": lambda: ops.aggregate(x, typed),
+        "group": lambda: ops.aggregate(x, group),
+        "edge_sum": lambda: ops.edge_sum(x, graph),
+        "edge_score": lambda: ops.edge_score(x, x, x[0], graph),
+    }[name]
+    busiest = []
+    for stretch in (32, 10**6):
+        monkeypatch.setattr(native, "STRETCH", stretch)
+        emulated_cuda.most_loads = 0
+        call().sum().backward()
+        busiest.append(emulated_cuda.most_loads)
+    assert 5 * busiest[0] < nodes <= busiest[1]

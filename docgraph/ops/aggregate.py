@@ -60,7 +60,7 @@ def _lists(
 ) -> dict[str, Any]:
     """The fields of `Lists` in csrc/aggregate.h."""
     num_rows, width = rows.shape
-    sums = rows.new_empty((groups, width), dtype=native.accumulator(rows.dtype))
+    sums = rows.new_empty(groups, width, dtype=native.accumulator(rows.dtype)) if groups else None
     sizes = dict(num_nodes=starts.shape[0] - 1 - groups, num_groups=groups, num_rows=num_rows, width=width)
     scratch = dict(group_sums=sums, stretches=native.stretches(rows, entries.shape[0], 2 * width))
     return dict(starts=starts, entries=entries, weight=weight, rows=rows, mean=mean, **scratch, **sizes)
@@ -77,7 +77,7 @@ def _forward(
     mean: bool,
 ) -> Tensor:
     num_nodes, width = x.shape
-    out = x.new_empty((num_rows, width))
+    out = x.new_empty(num_rows, width)
     lists = _lists(starts, entries, weight, x, transposed_starts.shape[0] - 1 - num_nodes, mean)
     native.launch("AggregateForward", x, lists=lists, out=out, out_rows=num_rows)
     return out
@@ -95,7 +95,7 @@ def _backward(
     mean: bool,
 ) -> list[Tensor]:
     num_nodes, width = x.shape
-    grad_x, grad_weight, partials, types = x.new_empty((num_nodes, width)), None, None, 0
+    grad_x, grad_weight, partials, types = x.new_empty(num_nodes, width), None, None, 0
     lists = _lists(transposed_starts, transposed, weight, grad, transposed_starts.shape[0] - 1 - num_nodes, mean)
     if weight is not None:
         types, tasks = weight.shape[0], num_nodes + lists["stretches"]["count"]

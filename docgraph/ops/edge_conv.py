@@ -163,8 +163,8 @@ def _launch_score_backward(
     pieces = (
         1 if native.is_fake(grad) else 1 + min(edges // (16 if native.runs_cuda(grad) else 256), 16384) // (targets + 1)
     )
-    grad_source = source.new_empty(source.shape)
-    of_target = source.new_empty((pieces, targets, width), dtype=native.accumulator(source.dtype))
+    grad_source = source.new_empty(*source.shape)
+    of_target = source.new_empty(pieces, targets, width, dtype=native.accumulator(source.dtype))
     of_vector = torch.empty_like(of_target)
     graph = _edges(index, source.shape[0], targets, edges)
     inputs = dict(source=source, target=target, vector=vector, grad=grad, slopes=slopes)
@@ -174,7 +174,11 @@ def _launch_score_backward(
         "of_targets": native.stretches(source, edges if pieces < 32 else 0, 2 * width),  # or the pieces will do
     }
     native.launch("EdgeScoreBackward", source, graph=graph, **inputs, **outputs, **scratch, width=width, pieces=pieces)
-    return [grad_source, of_target.sum(0).to(source.dtype), of_vector.sum((0, 1)).to(source.dtype)]
+    return [
+        grad_source,
+        (of_target.sum(0) if pieces > 1 else of_target[0]).to(source.dtype),
+        of_vector.sum((0, 1)).to(source.dtype),
+    ]
 
 
 def _score_forward(source: Tensor, target: Tensor, vector: Tensor, index: Tensor, edges: int) -> Tensor:
@@ -192,7 +196,7 @@ def _score_backward(
 def _gate_forward(
     keys: Tensor, queries: Tensor, vector: Tensor, index: Tensor, divisors: Tensor
 ) -> tuple[Tensor, Tensor]:
-    gates = keys.new_empty((keys.shape[0], 2))
+    gates = keys.new_empty(keys.shape[0], 2)
     slopes = torch.empty_like(gates, dtype=native.accumulator(keys.dtype))
     _launch_score(keys, queries, vector, index, divisors=divisors, out=gates, slopes=slopes)
     return gates, slopes
@@ -213,7 +217,7 @@ def _gate_backward(
 
 def _dot_forward(source: Tensor, target: Tensor, index: Tensor, edges: int) -> Tensor:
     targets, heads, width = target.shape
-    out = source.new_empty((edges, heads))
+    out = source.new_empty(edges, heads)
     graph = _edges(index, source.shape[0], targets, edges)
     sizes = dict(heads=heads, source_heads=heads if source.dim() == 3 else 1, width=width)
     native.launch("EdgeDot", out, graph=graph, source=source, target=target, out=out, **sizes)
@@ -223,14 +227,14 @@ def _dot_forward(source: Tensor, target: Tensor, index: Tensor, edges: int) -> T
 def _dot_backward(grad: Tensor, source: Tensor, target: Tensor, index: Tensor, edges: int) -> list[Tensor]:
     grad = grad.contiguous()
     return [
-        _launch_sum(target, grad, index, edges, source.new_empty(source.shape), reverse=True),
-        _launch_sum(source, grad, index, edges, target.new_empty(target.shape), reverse=False),
+        _launch_sum(target, grad, index, edges, source.new_empty(*source.shape), reverse=True),
+        _launch_sum(source, grad, index, edges, target.new_empty(*target.shape), reverse=False),
     ]
 
 
 def _softmax_forward(scores: Tensor, index: Tensor, sources: int, targets: int) -> Tensor:
     edges, heads = scores.shape
-    out = scores.new_empty((edges, heads))
+    out = scores.new_empty(edges, heads)
     graph, stretches = _edges(index, sources, targets, edges), native.stretches(out, edges, 2 * heads)
     native.launch("EdgeSoftmax", out, graph=graph, scores=scores, out=out, stretches=stretches, heads=heads)
     return out
@@ -240,7 +244,7 @@ def _softmax_backward(
     grad: Tensor, out: Tensor, scores: Tensor, index: Tensor, sources: int, targets: int
 ) -> list[Tensor]:
     edges, heads = out.shape
-    grad_scores = out.new_empty((edges, heads))
+    grad_scores = out.new_empty(edges, heads)
     fields = dict(graph=_edges(index, sources, targets, edges), stretches=native.stretches(out, edges, 2 * heads))
     native.launch("EdgeSoftmaxBackward", out, **fields, grad=grad, out=out, grad_scores=grad_scores, heads=heads)
     return [grad_scores]
@@ -257,7 +261,7 @@ def _launch_sum(x: Tensor, weights: Tensor | None, index: Tensor, edges: int, ou
 
 def _sum_forward(x: Tensor, weights: Tensor | None, index: Tensor, targets: int, edges: int, trained: bool) -> Tensor:
     shape = (targets, x.shape[-1]) if weights is None else (targets, weights.shape[1], x.shape[-1])
-    return _launch_sum(x, weights, index, edges, x.new_empty(shape), reverse=False)
+    return _launch_sum(x, weights, index, edges, x.new_empty(*shape), reverse=False)
 
 
 def _sum_backward(
@@ -265,7 +269,7 @@ def _sum_backward(
 ) -> list[Tensor]:
     """`trained` says whether the weights need a gradient."""
     grad = grad.contiguous()
-    grad_x = _launch_sum(grad, weights, index, edges, x.new_empty(x.shape), reverse=True)
+    grad_x = _launch_sum(grad, weights, index, edges, x.new_empty(*x.shape), reverse=True)
     return [grad_x, _dot_forward(x, grad, index, edges)] if trained else [grad_x]
 
 

@@ -24,20 +24,31 @@ def _reference(logits: Tensor, update: Tensor, state: Tensor) -> Tensor:
     return (gate * torch.tanh(update.to(wide)) + (1 - gate) * state.to(wide)).to(state.dtype)
 
 
-def _inputs(logits: Tensor, update: Tensor, state: Tensor) -> dict[str, Tensor | int]:
-    return dict(logits=logits, update=update, state=state, rows=state.shape[0], width=state.shape[1])
-
-
 def _forward(logits: Tensor, update: Tensor, state: Tensor) -> Tensor:
-    out = state.new_empty(state.shape)
-    native.launch("GateForward", state, **_inputs(logits, update, state), out=out)
+    rows, width = state.shape
+    out = state.new_empty(rows, width)
+    native.launch("GateForward", state, logits=logits, update=update, state=state, out=out, rows=rows, width=width)
     return out
 
 
 def _backward(grad: Tensor, logits: Tensor, update: Tensor, state: Tensor) -> list[Tensor]:
-    grads = {name: state.new_empty(state.shape) for name in ("grad_logits", "grad_update", "grad_state")}
-    native.launch("GateBackward", state, **_inputs(logits, update, state), grad=grad, **grads)
-    return list(grads.values())
+    rows, width = state.shape
+    grad_logits = state.new_empty(rows, width)
+    grad_update, grad_state = torch.empty_like(grad_logits), torch.empty_like(grad_logits)
+    native.launch(
+        "GateBackward",
+        state,
+        grad=grad,
+        logits=logits,
+        update=update,
+        state=state,
+        grad_logits=grad_logits,
+        grad_update=grad_update,
+        grad_state=grad_state,
+        rows=rows,
+        width=width,
+    )
+    return [grad_logits, grad_update, grad_state]
 
 
 _operator = native.define("gated_update", _forward, _backward)

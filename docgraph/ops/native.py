@@ -1,6 +1,7 @@
 """The bridge to the compiled kernels: loading them, choosing them or the references, and registering them in torch."""
 
 import importlib
+import inspect
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +16,6 @@ from torch import Tensor
 from torch._subclasses import FakeTensor
 
 DTYPES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}  # as in csrc/bindings.cpp
-SIZE_TYPES = (int, bool, float, torch.SymInt)
 LIMIT = 2**31 - 1024  # the kernels count in int32, and look a little ahead
 STRETCH = 256  # the most of a hub's edges that one task walks on a GPU, but for the two ends of its list
 NO_STRETCHES = dict(sums=None, count=0, length=0)
@@ -110,7 +110,7 @@ def stretches(like: Tensor, entries: int, size: int) -> dict[str, Any]:
     """The fields of `Stretches` in csrc/common.h, for lists of so many entries in all, with `size` sums for each."""
     if not runs_cuda(like) or entries < STRETCH:
         return NO_STRETCHES
-    sums = like.new_empty((entries // STRETCH, size), dtype=accumulator(like.dtype))
+    sums = like.new_empty(entries // STRETCH, size, dtype=accumulator(like.dtype))
     return dict(sums=sums, count=entries // STRETCH, length=STRETCH)
 
 
@@ -122,20 +122,21 @@ def define(
     `backward(grad, *inputs)`, or `backward(grad, output, *inputs)` with `save_output`, returns the gradients of the
     leading inputs. Both functions are their own shape rules, since `launch` skips fake tensors. `forward` may return a
     tuple of the output and tensors that only the backward pass needs; `backward` gets them after the output.
+    Tensors come before numbers among the inputs.
     """
 
+    kinds = [parameter.annotation for parameter in inspect.signature(forward).parameters.values()]
+    tensors = sum(kind in (Tensor, Tensor | None) for kind in kinds)
+    nones = (None,) * len(kinds)
+
     def save(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        outputs = () if not save_output else output if isinstance(output, tuple) else (output,)
-        values, ctx.num_inputs = (*outputs, *inputs), len(inputs)
-        ctx.sizes = {i: value for i, value in enumerate(values) if type(value) in SIZE_TYPES}
-        ctx.save_for_backward(*[None if i in ctx.sizes else value for i, value in enumerate(values)])
+        outputs = () if not save_output else output if type(output) is tuple else (output,)
+        ctx.save_for_backward(*outputs, *inputs[:tensors])
+        ctx.numbers = inputs[tensors:]
 
     def differentiate(function: Callable[..., list[Tensor]], ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        values = list(ctx.saved_tensors)
-        for i, size in ctx.sizes.items():
-            values[i] = size
-        grads = function(grad, *values)
-        return (*grads, *[None] * (ctx.num_inputs - len(grads)))
+        grads = function(grad, *ctx.saved_tensors, *ctx.numbers)
+        return (*grads, *nones[len(grads) :])
 
     forward_op = torch.library.custom_op(f"docgraph::{name}", forward, mutates_args=())
     backward_op = torch.library.custom_op(f"docgraph::{name}_backward", backward, mutates_args=())
@@ -143,27 +144,29 @@ def define(
     backward_op.register_fake(backward)
     forward_op.register_autograd(lambda ctx, grad, *_: differentiate(backward_op, ctx, grad), setup_context=save)
 
-    def result(output: Any) -> Tensor:
-        return output[0] if isinstance(output, tuple) else output
-
     def eager_forward(ctx: Any, *inputs: Any) -> Tensor:
         output = forward(*inputs)
         save(ctx, inputs, output)
-        return result(output)
+        return output[0] if type(output) is tuple else output
 
     def eager_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise RuntimeError(f"the {name} kernel has no second derivative; use docgraph.ops.backend('reference')")
         return differentiate(backward, ctx, grad)
 
-    # The dispatcher costs more than a kernel does on a small batch, so only the compiler goes through it.
+    # The dispatcher costs more than a kernel does on a small batch, so only the compiler goes through it. The Python
+    # wrappers around a Function's two passes are skipped too: they serve torch.func, which never gets here.
     methods = {"forward": staticmethod(eager_forward), "backward": staticmethod(eager_backward)}
     eager: Any = type(name, (torch.autograd.Function,), methods)
+    eager._backward_cls.apply = eager_backward
+    apply = super(torch.autograd.Function, eager).apply
 
     def operator(*inputs: Any) -> Tensor:
         if torch.compiler.is_compiling():
-            return result(forward_op(*inputs))
-        return eager.apply(*inputs) if torch.is_grad_enabled() else result(forward(*inputs))
+            output = forward_op(*inputs)
+        else:
+            output = apply(*inputs) if torch.is_grad_enabled() else forward(*inputs)
+        return output[0] if isinstance(output, (tuple, list)) else output
 
     return operator
 

@@ -41,7 +41,7 @@ def _by_type(rows: Tensor, sizes: tuple[int, ...], matrices: Tensor) -> tuple[Te
 
 
 def _forward(matrices: Tensor, rows: Tensor, rows_per_type: Tensor, rows_need_grad: bool) -> Tensor:
-    out = rows.new_empty((rows.shape[0], _blocks(matrices) * matrices.shape[-1]))
+    out = rows.new_empty(rows.shape[0], _blocks(matrices) * matrices.shape[-1])
     if not native.is_fake(rows):
         sizes, product = tuple(rows_per_type.tolist()), dense.product if matrices.dim() == 3 else torch.bmm
         parts = _by_type(rows, sizes, matrices), matrices.unbind(), _by_type(out, sizes, matrices)
@@ -54,7 +54,7 @@ def _forward(matrices: Tensor, rows: Tensor, rows_per_type: Tensor, rows_need_gr
 def _backward(
     grad: Tensor, matrices: Tensor, rows: Tensor, rows_per_type: Tensor, rows_need_grad: bool
 ) -> list[Tensor]:
-    grad, grad_matrices = grad.contiguous(), matrices.new_empty(matrices.shape)
+    grad, grad_matrices = grad.contiguous(), matrices.new_empty(*matrices.shape)
     if not native.is_fake(rows):
         sizes, product = tuple(rows_per_type.tolist()), dense.product if matrices.dim() == 3 else torch.bmm
         parts = _by_type(rows, sizes, matrices), _by_type(grad, sizes, matrices), grad_matrices.unbind()

@@ -66,6 +66,7 @@ class Emulator:
 
     def __init__(self, program: Path):
         self.program, self.process = program, None
+        self.most_loads = 0  # of 16 bytes, by one thread of any launch
 
     def launch(self, kernel, like, /, **named):
         if isinstance(like, FakeTensor) or kernel not in CUDA_KERNELS:
@@ -80,12 +81,13 @@ class Emulator:
                 request.append(struct.pack("dq" if isinstance(field, float) else "qq", field or 0, -1))
         sizes = [len(buffer) for buffer in buffers]
         first, second = (
-            self.call(b"".join([f"{kernel}\n".encode(), struct.pack("q", reverse), *request]), sum(sizes))
+            self.call(b"".join([f"{kernel}\n".encode(), struct.pack("q", reverse), *request]), sum(sizes) + 8)
             for reverse in (0, 1)
         )
         if first != second:
             raise KernelFault(f"{kernel} has a race: its result depends on the order in which threads run")
-        results = np.split(np.frombuffer(first, np.uint8), np.cumsum(sizes)[:-1])
+        results = np.split(np.frombuffer(first[:-8], np.uint8), np.cumsum(sizes)[:-1])
+        self.most_loads = max(self.most_loads, *struct.unpack("q", first[-8:]))
         changes = [result != buffer for result, buffer in zip(results, buffers, strict=True)]  # buffers may overlap
         for buffer, result, changed in zip(buffers, results, changes, strict=True):
             buffer[changed] = result[changed]

@@ -24,6 +24,7 @@ inline dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
 inline bool reversed;  // whether blocks, warps and lanes run from last to first
+inline int64_t loads[1024], most_loads;  // through __ldg: of each thread of the block, and of the busiest yet
 void run_grid(const std::function<void()>& thread);
 void wait_for_block();
 uint64_t exchange(uint64_t sent, int from_lane);  // waits for the whole warp
@@ -34,7 +35,11 @@ template <class Kernel, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, Kernel kernel, Arguments... arguments) {
   gridDim = config->gridDim, blockDim = config->blockDim;
   if (gridDim.x == 0 || blockDim.x == 0 || blockDim.x > 1024) return 9;
-  emulator::run_grid([&] { kernel(arguments...); });
+  emulator::run_grid([&] {
+    emulator::loads[threadIdx.x] = 0;
+    kernel(arguments...);
+    emulator::most_loads = std::max(emulator::most_loads, emulator::loads[threadIdx.x]);
+  });
   return 0;
 }
 
@@ -59,7 +64,7 @@ template <class T> [[gnu::always_inline]] inline T __shfl_xor_sync(unsigned mask
 }
 
 // UBSan checks the alignment of these.
-template <class T> T __ldg(const T* p) { return *p; }
+template <class T> T __ldg(const T* p) { return ++emulator::loads[threadIdx.x], *p; }
 template <class T> void __stwb(T* p, T value) { *p = value; }
 
 #define __expf expf  // the C library declares the name too

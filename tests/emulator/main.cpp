@@ -1,8 +1,9 @@
 // Serves kernel calls on standard input and output; __init__.py is the other end.
 //
 // A request is: the kernel's name on a line, then int64 words: reversed, dtype, the number of fields, and for each
-// field (value, -1) or (address modulo 16, size) and that many bytes. The reply is each buffer's bytes after the call.
-// Each buffer gets a heap block that ends where it does, so ASan sees any access past it.
+// field (value, -1) or (address modulo 16, size) and that many bytes. The reply is each buffer's bytes after the call,
+// and the most loads that one thread made. Each buffer gets a heap block that ends where it does, so ASan sees any
+// access past it.
 #include <iostream>
 #include <string>
 #include <vector>
@@ -34,7 +35,7 @@ int main() {
   struct Buffer { char* block; int64_t offset, size; };
   std::ios::sync_with_stdio(false);
   for (std::string name; std::getline(std::cin, name);) {
-    emulator::reversed = read_word();
+    emulator::reversed = read_word(), emulator::most_loads = 0;
     const int dtype = read_word();
     std::vector<int64_t> fields(read_word());
     std::vector<Buffer> buffers;
@@ -52,6 +53,7 @@ int main() {
       std::cout.write(block + offset, size);
       delete[] block;
     }
+    std::cout.write(reinterpret_cast<char*>(&emulator::most_loads), sizeof emulator::most_loads);
     std::cout.flush();
   }
 }
