@@ -102,7 +102,11 @@ class Lexicon:
         place = int(self.ids.searchsorted(np.array(key, self.ids.dtype)))  # in another dtype, all ids would be copied
         return place if place < len(self.ids) and self.ids[place] == key else None
 
-    def type(self, number: int) -> str:
+    def type_of(self, id: str) -> str | None:
+        number = self.number(id)
+        return None if number is None else self._type(number)
+
+    def _type(self, number: int) -> str:
         return self.types[self.kinds.item(number) % len(self.types)]
 
     def short_names(self, type: str) -> list[str]:
@@ -114,7 +118,7 @@ class Lexicon:
         """The type and id of each normalised name."""
         found: list[tuple[str, str] | None] = [None] * len(names)
         for place, concept in zip(*(part.tolist() for part in self._search(hashed(names)[0])), strict=True):
-            found[place] = self.type(concept), self.ids.item(concept).decode()
+            found[place] = self._type(concept), self.ids.item(concept).decode()
         return found
 
     def marks(self, hashes: Hashes, scales: Hashes, room: Index) -> Index:

@@ -18,7 +18,7 @@ REPEATS = 3  # how much more the guesser learns from a wording in the documents 
 
 
 def learn(lexicon: Lexicon, documents: Sequence[Document], weak: Sequence[Document], types: Sequence[str]) -> Linker:
-    """`weak` documents, which a program annotated, teach only further wordings of diseases."""
+    """`weak` documents, which a program annotated, only add names that are not yet listed."""
     linker = Linker(lexicon)
     for entity in (entity for document in documents for entity in document.entities):
         if (current := linker.canonical(entity)) != bare(entity.id):
@@ -34,7 +34,7 @@ def learn(lexicon: Lexicon, documents: Sequence[Document], weak: Sequence[Docume
             named = [
                 (type, text, ids)
                 for type, text, ids in _named(linker, document)
-                if gold or (type in linker.kinds and all(map(linker.name, ids)))
+                if gold or (type in linker.kinds and all(lexicon.type_of(id) == linker.kinds[type] for id in ids))
             ]
             names = zip(named, plain([text for _, text, _ in named]), strict=True)
             for type, short, words, ids in sorted({(t, is_short(text), words, ids) for (t, text, ids), words in names}):
@@ -66,8 +66,7 @@ def _kinds(linker: Linker, documents: Sequence[Document], types: Sequence[str]) 
     namesakes = {type.casefold(): type for type in lexicon.types}
     found: dict[str, Counter[str | None]] = defaultdict(Counter)
     for entity in filter(has_id, entities):
-        number = lexicon.number(linker.canonical(entity))
-        found[entity.type][None if number is None else lexicon.type(number)] += 1
+        found[entity.type][lexicon.type_of(linker.canonical(entity))] += 1
     kinds = {type: namesakes.get(type.casefold()) for type in types}
     kinds |= {type: count.most_common(1)[0][0] for type, count in found.items()}
     return {type: kind for type, kind in kinds.items() if kind}
