@@ -38,7 +38,7 @@ def learn(lexicon: Lexicon, documents: Sequence[Document], weak: Sequence[Docume
             ]
             names = zip(named, plain([text for _, text, _ in named]), strict=True)
             for type, short, words, ids in sorted({(t, is_short(text), words, ids) for (t, text, ids), words in names}):
-                doubtful = (short and len(words) < 4) if gold else (short or type not in guessed)
+                doubtful = not gold or (short and len(words) < 4)
                 votes[type, words.replace(" ", "")][ids] += 1 if doubtful else 2  # these take two documents
                 if type in guessed and len(ids) == 1 and not short:
                     wordings.add((" ".join(sorted(words.split())), ids[0]))

@@ -28,8 +28,8 @@ class Settings(Recipe):
     model: str = "tagger"
     terms: str = "mesh"  # the lexicon in the package, "none", or a file of your own
     vector_width: int = 48
-    width: int = 96
-    epochs: int = 16
+    width: int = 64
+    epochs: int = 12
     lr: float = 4e-3
     decay: bool = True
     masking: float = 0.3  # chance that a document's chemicals are replaced by others from the lexicon
@@ -112,7 +112,7 @@ class Network(nn.Module):
             self.shapes[words.shapes[words.row_word]] + (words.marks @ self.marks)[words.row_marks]
         )  # [R, SHAPE_WIDTH]
         if self.training:  # so that each of a word's views must be able to do without the other
-            known, spelt = (view * F.dropout(view.new_ones(len(view), 1), 0.2) for view in (known, spelt))
+            known, spelt = (view * F.dropout(view.new_ones(len(view), 1), 0.3) for view in (known, spelt))
         x = torch.cat([torch.cat([known, spelt], 1).index_select(0, words.row_word), form], 1)
         states = ops.bilstm(self.dropout(x), words.sentences, [*self.lstm.parameters()], words.rows, known.shape[1])
         return self.tags(self.dropout(states)).unflatten(1, (2, -1))
