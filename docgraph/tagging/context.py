@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import compress, count, pairwise
 from typing import NamedTuple
 
 from docgraph.document import Document
@@ -14,6 +14,7 @@ from docgraph.tagging.spans import Span
 SURE = 1.5  # the odds from which a name is marked elsewhere too...
 LONGEST = 6  # ...if it has no more tokens than this
 COVER = 0.5  # the share of a long form that a mention must cover
+LETTER = re.compile(r"[^\W\d_]")
 BLAME = re.compile(r"induc|caus|toxic|adverse|side.effect|associat|related|due to|develop|follow|after|during", re.I)
 
 
@@ -28,7 +29,7 @@ class Found(NamedTuple):
 def complete(document: Document, spans: list[Span]) -> list[Found]:
     """The document's mentions, from the network's."""
     tokens, offsets = document.tokens, document.spans
-    spans = [span for span in spans if any(map(str.isalpha, "".join(tokens[span.start : span.end])))]
+    spans = [span for span in spans if LETTER.search(_text(document, span.start, span.end))]
     sure = {tokens[s.start : s.end]: s for s in spans if s.odds > SURE and s.end - s.start <= LONGEST}
     meanings, foreign = _defined(document, spans, sure)
     found = []
@@ -89,15 +90,17 @@ def _spread(document: Document, spans: list[Span], sure: dict[tuple[str, ...], S
     """The spans, and each other place where a sure name stands. It replaces the fragments of it that were found."""
     tokens = document.tokens
     owner: list[Span | None] = [None] * len(tokens)
-    for span in spans:
-        same = sure.get(tokens[span.start : span.end], span)
-        owner[span.start : span.end] = [span._replace(type=same.type)] * (span.end - span.start)
-    firsts = {name[0] for name in sure if len("".join(name)) > 1}
-    for start in [start for start, token in enumerate(tokens) if token in firsts]:
-        for end in range(min(start + LONGEST, len(tokens)), start, -1):
-            if known := sure.get(tokens[start:end]):
-                first, last = owner[start], owner[end - 1]
-                if (first is None or first.start == start) and (last is None or last.end == end):
-                    owner[start:end] = [Span(start, end, known.type, known.odds)] * (end - start)
+    for start, end, type, odds in spans:
+        known = sure.get(tokens[start:end])
+        owner[start:end] = [Span(start, end, known.type if known else type, odds)] * (end - start)
+    longest = {name[0]: len(name) for name in sorted(sure, key=len) if len(name) > 1 or len(name[0]) > 1}
+    for start in compress(count(), map(longest.__contains__, tokens)):
+        first = owner[start]
+        if first and first.start < start:
+            continue
+        for end in range(min(start + longest[tokens[start]], len(tokens)), first.end if first else start, -1):
+            last = owner[end - 1]
+            if (known := sure.get(tokens[start:end])) and (last is None or last.end == end):
+                owner[start:end] = [Span(start, end, known.type, known.odds)] * (end - start)
                 break
     return iter(dict.fromkeys(filter(None, owner)))

@@ -11,6 +11,7 @@ from docgraph.document import Document
 from docgraph.tagging.spelling import Index
 
 LONGEST = 32  # tokens in a mention
+UNLIKELY = -3  # no mention is sought that starts with lower odds
 
 
 class Span(NamedTuple):
@@ -54,8 +55,9 @@ def sentence_lengths(documents: Sequence[Document]) -> Index:
 
 def decode(logits: np.ndarray, documents: Sequence[Document], types: Sequence[str]) -> list[list[Span]]:
     """From logits [tokens, tags], each document's likeliest set of mentions that do not overlap."""
-    whole, first, inner, last = (logits[:, 1 + place :: 4] - logits[:, :1] for place in range(4))  # [tokens, types]
-    start, kind = np.nonzero(np.maximum(whole, first) > -3)
+    ratios = logits[:, 1:] - logits[:, :1]  # against "outside"
+    whole, first, inner, last = (ratios[:, place::4] for place in range(4))  # each [tokens, types]
+    start, kind = np.nonzero(np.maximum(whole, first) > UNLIKELY)
     window = np.minimum(start[:, None] + np.arange(LONGEST), len(logits) - 1), kind[:, None]
     gain = inner[window]  # [starts, LONGEST], which becomes the odds of the mention of each length
     gain[:, 0] = first[start, kind]
@@ -63,24 +65,28 @@ def decode(logits: np.ndarray, documents: Sequence[Document], types: Sequence[st
     row, extra = np.nonzero((gain > 0) & (np.arange(LONGEST) < room(documents)[start, None]))
     order = np.argsort(start[row] + extra, kind="stable")
     row, extra = row[order], extra[order]
-    start, end = start[row], start[row] + extra + 1
+    start, end, kind, gain = start[row], start[row] + extra + 1, kind[row], gain[row, extra]
+    chosen = _best_apart(start, end, gain.tolist())
+    start, end, kind, odds = start[chosen], end[chosen], kind[chosen], (gain / (end - start))[chosen]
 
-    sizes = np.array([len(document.tokens) for document in documents])
-    owner = np.searchsorted(np.cumsum(sizes), start, side="right")
-    shift = (np.cumsum(sizes) - sizes)[owner]
-    earlier = np.searchsorted(end, start, side="right").tolist()  # how many candidates end before each starts
-    gains, best = gain[row, extra].tolist(), [0.0]
-    for before, odds in zip(earlier, gains, strict=True):
-        best.append(max(best[-1], best[before] + odds))
-
+    firsts = np.cumsum([0, *(len(document.tokens) for document in documents)])
+    owner = np.searchsorted(firsts, start, side="right") - 1
+    columns = (column.tolist() for column in (owner, start - firsts[owner], end - firsts[owner], kind, odds))
     found: list[list[Span]] = [[] for _ in documents]
-    columns = list(zip(*(part.tolist() for part in (owner, start - shift, end - shift, kind[row])), strict=True))
-    at = len(gains)
-    while at:
-        if best[at] == best[at - 1]:
-            at -= 1
-            continue
-        number, begin, stop, type = columns[at - 1]
-        found[number].append(Span(begin, stop, types[type], gains[at - 1] / (stop - begin)))
-        at = earlier[at - 1]
-    return [spans[::-1] for spans in found]
+    for number, begin, stop, type, value in zip(*columns, strict=True):
+        found[number].append(Span(begin, stop, types[type], value))
+    return found
+
+
+def _best_apart(start: Index, end: Index, gains: list[float]) -> list[int]:
+    """Of intervals sorted by their ends, those that gain the most together without overlapping."""
+    earlier, best = np.searchsorted(end, start, side="right").tolist(), [0.0]  # best[n]: of the first n
+    for before, gain in zip(earlier, gains, strict=True):
+        best.append(max(best[-1], best[before] + gain))
+    chosen, count = [], len(gains)
+    while count:
+        count -= 1
+        if best[count + 1] > best[count]:
+            chosen.append(count)
+            count = earlier[count]
+    return chosen[::-1]
