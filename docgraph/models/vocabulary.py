@@ -31,6 +31,7 @@ class Vocabulary:
 
     def _pieces(self, word: str) -> tuple[int, ...]:
         # A word of white space has no subword, but must keep its place.
+        word = word.encode(errors="replace").decode()  # the tokenizer refuses a lone surrogate
         return tuple(self.tokenizer.encode(word, add_special_tokens=False).ids) or (self.unknown,)
 
     def word_by_word(self, words: Sequence[str]) -> tuple[Index, Index]:
