@@ -25,7 +25,7 @@ EPOCHS = {  # the corpus, its training and dev documents, and flags
     "DHG": ("cdr", 500, 500, "--model dhg"),
     "GCGCN": ("docred", 768, 256, "--model gcgcn"),
     "DHG, MiniLM whole": ("cdr", 32, 32, "--model dhg --encoder sentence-transformers/all-MiniLM-L6-v2"),
-    "GCGCN, bert-base, 8 layers frozen": ("docred", 24, 8, f"--model gcgcn {FROZEN}"),
+    "DHG, bert-base, 8 layers frozen": ("cdr", 16, 16, f"--model dhg {FROZEN}"),
 }
 # A small process starts each job, because Linux counts the memory of a process's parent as its own.
 WATCHER = """
