@@ -44,7 +44,7 @@ def choose_precision(name: str, device: torch.device, transformer: bool) -> str:
 
 
 def cpu_has_bfloat16() -> bool:
-    return torch.cpu._is_avx512_bf16_supported()  # torch.cpu.get_capabilities is newer than torch 2.11
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 @contextmanager

@@ -9,7 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-SLOW_MKL = ONEDNN and torch.backends.mkl.is_available() and bool(torch.cpu.get_capabilities()["sse4a"])  # AMD's alone
+AMD = getattr(torch.cpu, "get_capabilities", dict)().get("sse4a", False)  # no other maker has these instructions
+SLOW_MKL = ONEDNN and torch.backends.mkl.is_available() and AMD
 LEAST = 64  # of each size of a float32 product, below which converting to oneDNN's tensors costs more than it gains
 
 
