@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from docgraph.cli import eval, predict, train
 from docgraph.errors import InputError
+from docgraph.memory import settle
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -22,6 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         from docgraph.ops import backend
 
+        settle()
         with backend(args.backend):
             return modules[args.command].run(args)
     except BrokenPipeError:

@@ -26,7 +26,8 @@ from docgraph.job.outputs import DELIMITERS, check_output, choose_format, extens
 from docgraph.job.parts import Parts, identity
 from docgraph.job.shares import chunks, shares
 from docgraph.job.tally import Tally, counted
-from docgraph.job.workers import cores, ordered_map, settle
+from docgraph.job.workers import cores, ordered_map
+from docgraph.memory import settle
 from docgraph.progress import progress, say
 
 CHUNK = 256_000  # characters of input, 100 to 150 abstracts; an eighth of that for a transformer

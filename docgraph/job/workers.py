@@ -4,12 +4,9 @@ The standard pools read their whole input ahead, and can wait for ever once a wo
 shared queue. Here each worker has a pipe of its own, so either end learns of the other's death when it closes.
 """
 
-import ctypes
-import gc
 import multiprocessing
 import os
 import pickle
-import platform
 import signal
 import time
 import traceback
@@ -21,6 +18,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from docgraph.errors import InputError
+from docgraph.memory import settle
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -36,15 +34,6 @@ def cores() -> int:
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         return min(count, -(-quota // period))
     return count
-
-
-def settle() -> None:
-    """Fit this process's memory to a long run of like batches."""
-    gc.freeze()  # or each full collection walks through all of torch, and unshares a forked worker's pages
-    if platform.libc_ver()[0] == "glibc":  # it gives large blocks back, and every batch faults them in again
-        libc = ctypes.CDLL(None)
-        libc.mallopt(-4, 0)  # M_MMAP_MAX
-        libc.mallopt(-1, 1 << 29)  # M_TRIM_THRESHOLD
 
 
 def ordered_map(task: Callable[[T], R], items: Iterable[T], workers: int, method: str) -> Generator[R, None, None]:
