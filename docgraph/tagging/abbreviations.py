@@ -2,7 +2,7 @@
 
 import re
 
-BRACKETED = re.compile(r"(?<=\s)[(\[]\s?([^\W_][^()\[\];]{1,11}?)\s?(?:[)\]]|[;,:] )")
+BRACKETED = re.compile(r"[(\[](?<=\s.)\s?([^\W_][^()\[\];]{1,11}?)\s?(?:[)\]]|[;,:] )")
 CLAUSE = re.compile(r"[.;:]\s|\s[(\[]")
 REACH = 120  # characters before the bracket in which a long form is sought
 

@@ -126,9 +126,9 @@ class Lexicon:
         marks = np.zeros(len(hashes), np.int64)
         window, scale, worded = hashes, scales, hashes > 0
         for length in range(1, min(LONGEST, len(hashes)) + 1):
-            first, concept = self._search(window)
-            fits = (room[first] >= length) & worded[first] & worded[first + length - 1]
-            first, shift = first[fits], 4 * (self.kinds[concept[fits]].astype(np.int64) % GROUPS)
+            fitting = np.flatnonzero((room >= length)[: len(window)] & worded[: len(window)] & worded[length - 1 :])
+            found, concept = self._search(window[fitting])
+            first, shift = fitting[found], 4 * (self.kinds[concept].astype(np.int64) % GROUPS)
             for step, mark in enumerate([1] if length == 1 else [2, *[4] * (length - 2), 8]):
                 marks[first + step] |= mark << shift
             window, scale = window[:-1] + scale[:-1] * hashes[length:], scale[:-1] * scales[length:]
@@ -137,6 +137,7 @@ class Lexicon:
     def _search(self, hashes: Hashes) -> tuple[Index, Index]:
         """Which of the hashes are names, and of which concepts."""
         places = np.flatnonzero(self.sieve[(hashes >> self.shift).view(np.int64)])
+        places = places[np.argsort(hashes[places])]  # searches in order stay in the cache
         keys = hashes[places] & ~self.low
         entries = self.entries.take(np.searchsorted(self.entries, keys), mode="clip")
         same = entries & ~self.low == keys

@@ -16,7 +16,6 @@ BRITISH = ("ae", "e"), ("oe", "e"), ("our", "or"), ("sulph", "sulf")
 FOREIGN = re.compile(r"[^\x00-\x7f]+")
 MARKS = re.compile(r"[^\w\n]+|_")
 SHAPES = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789", 26 * "A" + 26 * "a" + 10 * "0")
-RUN = re.compile(r"(?<=aaa)a+|(?<=AAA)A+|(?<=000)0+")
 
 
 def plain(names: Sequence[str]) -> list[str]:
@@ -40,7 +39,10 @@ def normalised(names: Sequence[str]) -> list[str]:
 
 def shapes(words: Sequence[str]) -> list[str]:
     """ "Aaaa" for "Cisplatin", "AA000" for "MK8011"."""
-    return RUN.sub("", "\n".join(words).translate(SHAPES)).split("\n")
+    text = "\n".join(words).translate(SHAPES)
+    for mark in "Aa0":
+        text = re.sub(4 * mark + "+", 3 * mark, text)
+    return text.split("\n")
 
 
 def hashed(strings: Sequence[str]) -> tuple[Hashes, Hashes]:

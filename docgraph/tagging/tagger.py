@@ -17,7 +17,7 @@ from docgraph.tagging.spans import Span, decode
 from docgraph.tagging.spelling import normalised
 from docgraph.training.checks import fingerprint
 
-BATCH_TOKENS = 1 << 14
+BATCH_TOKENS = 1 << 15
 LEAST = 0.7  # the odds that a concept's best mention in a document must have...
 NEW = 3.0  # ...and those that a name outside the lexicon needs to get an id
 
