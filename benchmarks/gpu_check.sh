@@ -21,38 +21,44 @@ stage() {
     "$(grep . "$scratch/$name.log" | tail -1 | cut -c-90)" >>"$scratch/table"
 }
 
-stage build 150 "$python" setup.py build_ext
+# With -lineinfo, compute-sanitizer names the line of a fault. ninja cannot see that flag, so this build has its own folder.
+stage build 240 env NVCC_APPEND_FLAGS="${NVCC_APPEND_FLAGS:-} -lineinfo" "$python" setup.py build_ext -t build/gpu_check
 
 # Nothing here is timed, so it all runs at once.
-deadline=290
-for tests in aggregate edge_conv gate native; do
+deadline=400
+for tests in aggregate edge_conv gate native relational lstm attention; do
   stage "test-$tests" $deadline "$python" -m pytest "tests/test_$tests.py" -q --tb=short -p no:cacheprovider \
     -k "cuda or not (cpp or emulator or baseline or avx)" &
 done
-for model in dhg gcgcn; do
-  stage "train-$model" $deadline bash -c '"$0" train.py --model "$1" --data sample --device cuda --out "$2" &&
-    "$0" eval.py "$2" --device cuda' "$python" $model "$scratch/$model" &
-done
+train() { # NAME FLAGS...
+  local name=$1
+  shift
+  stage "train-$name" $deadline bash -c '"$0" train.py --data sample --device cuda --out "$1" "${@:2}" &&
+    "$0" eval.py "$1" --device cuda' "$python" "$scratch/$name" "$@"
+}
+train dhg --model dhg &
+train gcgcn --model gcgcn &
+train context --model dhg --set context_head=true &
+{
+  stage tiny-bert $deadline "$python" benchmarks/tiny_bert.py "$scratch/bert"
+  train transformer --model dhg --encoder "$scratch/bert" --precision bfloat16 --epochs 2
+} &
 for tool in memcheck racecheck synccheck initcheck; do
   # Without torch's caching allocator each tensor is an allocation of its own, whose ends the tool can see.
   stage $tool $deadline env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $tool --error-exitcode 1 \
     --print-limit 10 "$python" -m benchmarks.sanitize cuda &
 done
-for peers in "+ backward, 2048" "update, 2048" "sparse graph, 4096" "complete graph, 4096"; do # fills the compiler's cache
-  stage "compile-${peers//[^a-z]/}" $deadline "$python" benchmarks/run.py --device cuda --check --only "$peers" &
-done
 wait
 
-stage benchmark 470 "$python" benchmarks/run.py --device cuda "$@"
+stage benchmark 1000 "$python" benchmarks/run.py --device cuda "$@"
 
-mv "$scratch/benchmark.log" "$out"
+cp "$scratch/benchmark.log" "$out"
 tail -n +1 "$scratch"/*.log >"$out/stages.log"
-awk '$2 != "ok" && $1 != "benchmark" { print $1 }' "$scratch/table" | while read -r name; do
+awk '$2 != "ok" { print $1 }' "$scratch/table" | while read -r name; do
   echo "--- $name"
   tail -12 "$scratch/$name.log" | cut -c-160
 done
-head -3 "$out/benchmark.log"
-sed -n '/^Summary/,$p' "$out/benchmark.log" | tr -s ' '
+grep -E '^(\||\*\*)|threads, torch' "$out/benchmark.log"
 echo
 sort "$scratch/table" | tee "$out/table.txt"
 echo "$SECONDS s in all; the logs are in $out"

@@ -31,7 +31,7 @@ def launch_all(device: torch.device, dtype: torch.dtype, width: int) -> None:
 
     x, vector = leaf(NODES, width), leaf(width)
     outputs = [
-        ops.aggregate(x, typed),
+        ops.aggregate(x, typed, reduce="sum"),
         ops.aggregate(x, typed, leaf(TYPES)),
         ops.gated_update(x, *leaf(NODES, 2 * width).chunk(2, 1)),
         ops.edge_score(x, x, vector, graph),
@@ -41,6 +41,7 @@ def launch_all(device: torch.device, dtype: torch.dtype, width: int) -> None:
     ]
     for heads in (1, 3, 4):
         nodes = leaf(NODES, heads, width)
+        outputs.append(ops.edge_dot(x, nodes, graph))
         weights = ops.edge_softmax(ops.edge_dot(nodes, nodes, graph), graph)
         outputs += [ops.edge_sum(nodes, graph, weights), ops.edge_sum(x, graph, weights)]
     torch.autograd.backward(outputs, [output.detach() for output in outputs])
@@ -49,6 +50,7 @@ def launch_all(device: torch.device, dtype: torch.dtype, width: int) -> None:
 
 
 if __name__ == "__main__":
+    native.STRETCH = 24  # so that the lists of 70 edges and the group of 35 are hubs
     for dtype, width in product(native.DTYPES, (7, 32, 129, 264)):
         launch_all(torch.device(sys.argv[1]), dtype, width)
     print("launched every kernel")
