@@ -21,7 +21,7 @@ stage() {
     "$(grep . "$scratch/$name.log" | tail -1 | cut -c-90)" >>"$scratch/table"
 }
 
-# With -lineinfo, compute-sanitizer names the line of a fault. ninja cannot see that flag, so this build has its own folder.
+# With -lineinfo, compute-sanitizer names the line of a fault. ninja cannot see that flag, hence a folder for it.
 stage build 240 env NVCC_APPEND_FLAGS="${NVCC_APPEND_FLAGS:-} -lineinfo" "$python" setup.py build_ext -t build/gpu_check
 
 # Nothing here is timed, so it all runs at once.

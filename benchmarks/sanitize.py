@@ -5,6 +5,7 @@ PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool memcheck python -m ben
 
 import sys
 from itertools import product
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +21,10 @@ def launch_all(device: torch.device, dtype: torch.dtype, width: int) -> None:
     rng = np.random.default_rng(width)
     edges = rng.integers(NODES - 1, size=(2, EDGES))  # the last node is isolated
     edges[0, :70], edges[1, 70:140] = 0, 1  # lists longer than two warps
-    groups = {"group_index": np.stack([np.arange(38), np.arange(38) // 35]), "group_type": np.array([0, 2])}
+    groups: dict[str, Any] = {
+        "group_index": np.stack([np.arange(38), np.arange(38) // 35]),
+        "group_type": np.array([0, 2]),
+    }
     typed = ops.TypedGraph(edges, rng.integers(TYPES, size=EDGES), NODES, TYPES, **groups).to(device)
     graph = ops.EdgeGraph(edges, NODES, NODES).to(device)
     few_targets = ops.EdgeGraph(edges % [[NODES], [2]], NODES, 2).to(device)

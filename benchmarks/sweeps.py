@@ -57,7 +57,7 @@ def operator(name: str, cell: Cell, device: torch.device) -> dict[str, Call]:
     types, edge_type = min(heads, 8), edge_type % 8
     peers: Functions = {}
     build: Callable[[], Any] = partial(ops.EdgeGraph, edges, nodes, nodes)
-    layer: torch.nn.Module | None = None
+    layer = torch.nn.Module()  # an operator has no parameters
     ours: Callable[..., Tensor]
     shapes: list[tuple[int, ...]]
     match name:
@@ -67,7 +67,7 @@ def operator(name: str, cell: Cell, device: torch.device) -> dict[str, Call]:
             inputs = [measure.leaf(nodes, wide, device=device) for _ in range(3)]
             return measure.with_gradients({OURS: ops.gated_update, "torch": aggregation.gate_reference}, inputs)
         case "edge_score":
-            ours, shapes = lambda g, *x: ops.edge_score(*x, graph=g), [(nodes, wide), (nodes, wide), (wide,)]
+            ours, shapes = lambda g, a, b, w: ops.edge_score(a, b, w, g), [(nodes, wide), (nodes, wide), (wide,)]
         case "edge_dot":
             ours, shapes = lambda g, a, b: ops.edge_dot(a, b, g), [(nodes, heads, width)] * 2
         case "edge_dot, shared source":
@@ -88,7 +88,10 @@ def operator(name: str, cell: Cell, device: torch.device) -> dict[str, Call]:
             )
         case "gated_pool":
             build = partial(ops.SlotGraph, edges[:, :nodes], slot_edge, nodes)
-            ours, shapes = lambda g, *x: ops.gated_pool(*x, graph=g), [*[(count, wide)] * 2, (nodes, wide), (wide,)]
+            ours, shapes = (
+                lambda g, x, k, q, w: ops.gated_pool(x, k, q, w, g),
+                [*[(count, wide)] * 2, (nodes, wide), (wide,)],
+            )
         case "WRGCNConv":
             layer, build = (
                 nn.WRGCNConv(wide, types),
@@ -107,7 +110,7 @@ def operator(name: str, cell: Cell, device: torch.device) -> dict[str, Call]:
     peers["torch"] = ops.backend("reference")(partial(ours, graph))
     functions = {OURS: partial(ours, graph), BUILDING: lambda *x: ours(to_device(build(), device), *x), **peers}
     inputs = [measure.leaf(*shape, device=device) for shape in shapes]
-    return measure.with_gradients(functions, [*inputs, *(layer.to(device).parameters() if layer else ())])
+    return measure.with_gradients(functions, [*inputs, *layer.to(device).parameters()])
 
 
 OPERATORS = [

@@ -91,7 +91,8 @@ template <class T> void aggregate_forward(const AggregateForward<T>& arguments) 
   const bool streaming = exceeds_cache<T>(arguments.out_rows, a.width) && rows_are_whole_lines(arguments.out, a.width);
   request_huge_pages(arguments.out, arguments.out_rows * a.width);
   sum_groups(a);
-  for_each_block(a, [&](int64_t first, int64_t end, int64_t) { forward_nodes(a, first, end, arguments.out, streaming); });
+  for_each_block(a,
+                 [&](int64_t first, int64_t end, int64_t) { forward_nodes(a, first, end, arguments.out, streaming); });
 }
 
 // Writes the nodes' gradients, and adds their share of each weight's gradient to `dots`.
@@ -110,7 +111,8 @@ void backward_nodes(const AggregateBackward<T> b, int64_t first, int64_t last, V
       Vec<T> x[tile.size] = {}, sums[tile.size] = {};
       if (Weighted) tile.read(b.x + node * a.width, [&](int k, Vec<T> v) { x[k] = v; });
       for (const Entry* entry = begin; entry < end; ++entry) {
-        if (entry < prefetched) tile.prefetch(a.rows + std::min<int64_t>(entry[kAhead].source, a.num_rows - 1) * a.width);
+        if (entry < prefetched)
+          tile.prefetch(a.rows + std::min<int64_t>(entry[kAhead].source, a.num_rows - 1) * a.width);
         const Acc<T> share = a.share(entry->divisor), scale = share * a.weight_of(entry->type);
         Vec<T> dot[2] = {};  // two chains of additions, to hide their latency
         read_source(a, tile, entry->source, [&](int k, Vec<T> v) { sums[k] += scale * v, dot[k % 2] += x[k] * v; });

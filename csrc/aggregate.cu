@@ -74,7 +74,8 @@ template <class T, bool Aligned> struct Thread {
 
 // Calls finish(sum, weight, target, type) for each run of one type in a span; `sum` is of the rows over their divisors.
 template <class T, bool Aligned, class Finish>
-__device__ __forceinline__ void for_each_run(const Lists<T>& a, Span span, const Thread<T, Aligned>& me, Finish finish) {
+__device__ __forceinline__ void for_each_run(const Lists<T>& a, Span span, const Thread<T, Aligned>& me,
+                                             Finish finish) {
   const int end = span.size, num_rows = a.num_rows;
   Share<T> sum{};
   for (int first = 0; first < end; first += kWarp) {

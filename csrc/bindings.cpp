@@ -51,7 +51,8 @@ struct Field {
 
 Field describe(int64_t) { return {Field::integer}; }
 [[maybe_unused]] Field describe(double) { return {Field::real}; }
-template <class T> Field describe(T*) { return {Field::tensor, dtype_of<std::remove_const_t<T>>(), !std::is_const_v<T>}; }
+template <class T>
+Field describe(T*) { return {Field::tensor, dtype_of<std::remove_const_t<T>>(), !std::is_const_v<T>}; }
 
 template <class T> Field describe(Strided<T> matrix) {
   Field field = describe(matrix.data);
@@ -111,7 +112,8 @@ struct Filler {
     }
     py::tuple strides = call(stride);
     if (strides.size() != 2) refuse(field, "must be a matrix");
-    if (strides[1].cast<int64_t>() != 1 && call(is_contiguous).ptr() != Py_True) copy(contiguous), strides = call(stride);
+    if (strides[1].cast<int64_t>() != 1 && call(is_contiguous).ptr() != Py_True)
+      copy(contiguous), strides = call(stride);
     put(place, call(data_ptr).cast<uintptr_t>(), tensor);
     put(place + sizeof(void*), strides[0].cast<int64_t>(), strides[0]);
   }

@@ -116,7 +116,8 @@ template <class T> __device__ Span span_of(const Stretches<T>& stretches, int ro
 
 // The span of row or stretch number `task`. It is empty, with a row of -1, if that is past the end or within no list.
 template <class T>
-__device__ Span span_of(const Stretches<T>& stretches, const int32_t* offsets, int rows, int64_t task, bool is_stretch) {
+__device__ Span span_of(const Stretches<T>& stretches, const int32_t* offsets, int rows, int64_t task,
+                        bool is_stretch) {
   constexpr Span none{-1, 0, 0, 0, 0, 0, 0};
   if (task >= (is_stretch ? stretches.count : rows)) return none;
   if (!is_stretch) return span_of(stretches, task, offsets[task], offsets[task + 1]);

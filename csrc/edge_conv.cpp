@@ -33,7 +33,8 @@ template <class T> struct Prefetcher {
 };
 
 // For the kernels that walk the edges in the caller's order.
-template <class T> auto prefetcher_of_ends(const Edges& graph, const T* source, int64_t source_stride, const T* target, int64_t target_stride) {
+template <class T> auto prefetcher_of_ends(const Edges& graph, const T* source, int64_t source_stride,
+                                           const T* target, int64_t target_stride) {
   const Prefetcher<T> first(graph.index, graph.count, source, graph.sources, source_stride);
   const Prefetcher<T> second(graph.index + graph.count, graph.count, target, graph.targets, target_stride);
   return [=](int64_t edge) __attribute__((always_inline)) { first(edge), second(edge); };
@@ -117,11 +118,13 @@ template <class T> void edge_score_backward(const EdgeScoreBackward<T>& a) {
 }
 
 // Whether a vector holds several heads. They then lie in it side by side, as they do in memory.
-template <class T> bool are_narrow(int64_t heads, int64_t width) { return heads > 1 && width > 0 && 2 * width <= kLanes<T>; }
+template <class T>
+bool are_narrow(int64_t heads, int64_t width) { return heads > 1 && width > 0 && 2 * width <= kLanes<T>; }
 
 template <class T> void narrow_dots(const EdgeDot<T> a, int64_t begin, int64_t end) {
   const int width = a.width, fitting = kLanes<T> / width;
-  const Places<T> column = places<T>([=](int i) { return i % width; }), start = places<T>([=](int i) { return i * width; });
+  const Places<T> column = places<T>([=](int i) { return i % width; });
+  const Places<T> start = places<T>([=](int i) { return i * width; });
   const auto prefetch = prefetcher_of_ends(a.graph, a.source, a.source_heads * width, a.target, a.heads * width);
   for (int64_t edge = begin; edge < end; ++edge) {
     prefetch(edge);
@@ -138,7 +141,8 @@ template <class T> void narrow_dots(const EdgeDot<T> a, int64_t begin, int64_t e
   }
 }
 
-// Where the heads share a row, the work of one target is a small matrix product, taken in blocks that fill the registers.
+// Where the heads share a row, the work of one target is a small matrix product, taken in blocks that fill the
+// registers.
 constexpr int kBlockRows = kTarget == Target::avx512 ? 4 : 2, kBlockColumns = 4;
 
 // Writes the sums of four vectors' lanes, or the first `count` of them. Together they take fewer steps than apart.
@@ -164,7 +168,8 @@ template <class T> void shared_dots(const EdgeDot<T> a, int64_t row) {
   const int64_t last = into.offsets[row + 1] - 1;
   for (int64_t head = 0; head < a.heads; head += kBlockColumns) {
     const T *sources[kBlockRows], *targets[kBlockColumns];
-    for (int h = 0; h < kBlockColumns; ++h) targets[h] = a.target + (row * a.heads + std::min(head + h, a.heads - 1)) * a.width;
+    for (int h = 0; h < kBlockColumns; ++h)
+      targets[h] = a.target + (row * a.heads + std::min(head + h, a.heads - 1)) * a.width;
     for (int64_t k = into.offsets[row]; k <= last; k += kBlockRows) {
       for (int e = 0; e < kBlockRows; ++e) sources[e] = a.source + into.others[std::min(k + e, last)] * a.width;
       Vec<T> totals[kBlockRows][kBlockColumns] = {};
@@ -205,7 +210,8 @@ template <class T> void edge_dot(const EdgeDot<T>& a) {
 constexpr int64_t kManyHeads = 3;  // from here on, a softmax takes its heads side by side in a vector
 
 // Calls body(walk, n) for each target and vector of n heads. walk(visit) calls visit(place) for the target's edges.
-template <class T, class Body> void for_each_softmax_vector(const Edges& graph, int64_t heads, const T* read, Body body) {
+template <class T, class Body>
+void for_each_softmax_vector(const Edges& graph, int64_t heads, const T* read, Body body) {
   const Adjacency into = graph.by_target();
   const Prefetcher<T> prefetch(into.edges, graph.count, read, graph.count, heads);
   parallel_runs(into.rows, graph.count * heads * 8, [&](int64_t begin, int64_t end) {
@@ -282,7 +288,8 @@ template <bool Folded, class T> void sum_rows(const EdgeSum<T> a, int64_t begin,
           for (int64_t fold = 0; fold < folds; ++fold) {
             prefetch(k, tile, (head + fold) * step);
             const Acc<T> weight = a.weight(adjacency.edges[k] * a.heads + head + fold);
-            tile.read(a.x + adjacency.others[k] * stride + (head + fold) * step, [&](int v, Vec<T> x) { totals[v] += weight * x; });
+            tile.read(a.x + adjacency.others[k] * stride + (head + fold) * step,
+                      [&](int v, Vec<T> x) { totals[v] += weight * x; });
           }
         }
         tile.write(a.out + (row * a.out_heads + head) * a.width, totals);
@@ -294,7 +301,8 @@ template <bool Folded, class T> void sum_rows(const EdgeSum<T> a, int64_t begin,
 template <class T> void sum_narrow_rows(const EdgeSum<T> a, int64_t begin, int64_t end) {
   const Adjacency adjacency = a.adjacency();
   const int width = a.width, fitting = kLanes<T> / width;
-  const Places<T> column = places<T>([=](int i) { return i % width; }), owner = places<T>([=](int i) { return i / width; });
+  const Places<T> column = places<T>([=](int i) { return i % width; });
+  const Places<T> owner = places<T>([=](int i) { return i / width; });
   const Prefetcher<T> prefetch_x(adjacency.others, a.graph.count, a.x, a.x_rows(), a.x_heads * width);
   const Prefetcher<T> prefetch_weights(adjacency.edges, a.graph.count, a.weights, a.graph.count, a.heads);
   for (int64_t row = begin; row < end; ++row) {
@@ -340,7 +348,8 @@ DOCGRAPH_INLINE void small_product(int64_t rows, int64_t depth, int64_t width, W
 template <class T> void sum_shared_rows(const EdgeSum<T> a, int64_t begin, int64_t end) {
   const Adjacency adjacency = a.adjacency();
   for (int64_t row = begin; row < end; ++row) {
-    const int32_t *edges = adjacency.edges + adjacency.offsets[row], *others = adjacency.others + adjacency.offsets[row];
+    const int32_t* edges = adjacency.edges + adjacency.offsets[row];
+    const int32_t* others = adjacency.others + adjacency.offsets[row];
     small_product<T>(a.heads, adjacency.offsets[row + 1] - adjacency.offsets[row], a.width,
                      [&](int64_t head, int64_t k) { return a.weights[edges[k] * a.heads + head]; },
                      [&](int64_t k) { return a.x + others[k] * a.width; },
@@ -362,7 +371,8 @@ template <class T> void fold_then_sum(const EdgeSum<T> a, int64_t work) {
   parallel_for(into.rows, a.graph.count * a.width, [&](int64_t row) {
     for_each_vector<T>(a.width, [&](int64_t i, auto n) {
       Vec<T> total{};
-      for (int64_t k = into.offsets[row]; k < into.offsets[row + 1]; ++k) total += load(&messages[into.edges[k] * a.width + i], n);
+      for (int64_t k = into.offsets[row]; k < into.offsets[row + 1]; ++k)
+        total += load(&messages[into.edges[k] * a.width + i], n);
       store(a.out + row * a.width + i, total, n);
     });
   });

@@ -213,7 +213,8 @@ template <class T> struct Softmax {
     const bool is_stretch = task < stretches.count;
     const int64_t number = !team.active ? INT64_MAX : is_stretch ? task : task - stretches.count;
     read = written = span_of(stretches, offsets, graph.targets, number, is_stretch);
-    if (is_stretch && !first_launch && written.row >= 0) read = span_of(stretches, offsets, graph.targets, written.row, false);
+    if (is_stretch && !first_launch && written.row >= 0)
+      read = span_of(stretches, offsets, graph.targets, written.row, false);
     pairs = stretches.count ? stretches.sums + 2 * head : nullptr;
   }
 
@@ -225,7 +226,8 @@ template <class T> struct Softmax {
 
   template <class Body> __device__ __forceinline__ void for_each_pair(Body body) const {
 #pragma unroll 1
-    for (int s = read.first + team.lane; s < read.last; s += kTeam) body(pairs[2 * s * heads], pairs[2 * s * heads + 1]);
+    for (int s = read.first + team.lane; s < read.last; s += kTeam)
+      body(pairs[2 * s * heads], pairs[2 * s * heads + 1]);
   }
 
   __device__ void leave_pair(Acc<T> first, Acc<T> second) const {
@@ -250,7 +252,8 @@ template <class T> __global__ void softmax_kernel(const EdgeSoftmax<T> a, bool f
 template <class T> __global__ void softmax_backward_kernel(const EdgeSoftmaxBackward<T> a, bool first_launch) {
   const Softmax<T> me(a.graph, a.stretches, a.heads, first_launch);
   Acc<T> weighted = 0, total = 0;
-  me.for_each_place(me.read, [&](int64_t i) { weighted += widen(a.out[i]) * widen(a.grad[i]), total += widen(a.out[i]); });
+  me.for_each_place(me.read,
+                    [&](int64_t i) { weighted += widen(a.out[i]) * widen(a.grad[i]), total += widen(a.out[i]); });
   me.for_each_pair([&](Acc<T> its_weighted, Acc<T> its_total) { weighted += its_weighted, total += its_total; });
   weighted = Team::sum(weighted), total = Team::sum(total);
   if (first_launch) return me.leave_pair(weighted, total);
@@ -337,7 +340,8 @@ __global__ void shared_sum_kernel(const EdgeSum<T> a, int chunks, int lanes, boo
   }
 #pragma unroll
   for (int s = 0; s < kSlots; ++s)
-    if (s < heads) store_sum<Aligned>(a, span, task, is_stretch, totals[s], (first_head + s) * width + column, width - column);
+    if (s < heads)
+      store_sum<Aligned>(a, span, task, is_stretch, totals[s], (first_head + s) * width + column, width - column);
 }
 
 template <class T> void edge_score(const EdgeScore<T>& a, cudaStream_t stream) {

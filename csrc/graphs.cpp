@@ -73,7 +73,8 @@ py::tuple sort_entries(Array<int32_t> columns, int64_t sources, int64_t targets,
       if (owner >= targets) degree = 1;
       else sizes[entries[first].type] += degree > 0;
       for (int64_t k = first; k < i && degree > 0; ++k)
-        entries[count++] = {entries[k].source, entries[k].target, entries[k].type, entries[k].divisor < 0 ? -degree : degree};
+        entries[count++] = {entries[k].source, entries[k].target, entries[k].type,
+                            entries[k].divisor < 0 ? -degree : degree};
     }
   }
 
@@ -96,8 +97,10 @@ py::tuple sort_entries(Array<int32_t> columns, int64_t sources, int64_t targets,
   }
 
   Array<int32_t> transposed({count, int64_t{4}});
-  sort_lists(count, [=](int64_t i) { return Entry{entries[i].target, entries[i].source, entries[i].type, entries[i].divisor}; },
-             types, transposed_starts, reinterpret_cast<Entry*>(transposed.mutable_data()));
+  const auto flipped = [=](int64_t i) {
+    return Entry{entries[i].target, entries[i].source, entries[i].type, entries[i].divisor};
+  };
+  sort_lists(count, flipped, types, transposed_starts, reinterpret_cast<Entry*>(transposed.mutable_data()));
   return py::make_tuple(starts, lists[py::slice(0, count, 1)], transposed_starts, transposed, row_node, row_type,
                         rows_per_type);
 }
@@ -107,7 +110,8 @@ py::tuple sort_entries(Array<int32_t> columns, int64_t sources, int64_t targets,
 void bind_graphs(py::module_& module) {
   using namespace py::literals;
   module.def("sort_edges", &sort_edges, py::kw_only(), "edges"_a, "sources"_a, "targets"_a);
-  module.def("sort_entries", &sort_entries, py::kw_only(), "columns"_a, "sources"_a, "targets"_a, "groups"_a, "types"_a);
+  module.def("sort_entries", &sort_entries, py::kw_only(), "columns"_a, "sources"_a, "targets"_a, "groups"_a,
+             "types"_a);
 }
 
 }  // namespace docgraph

@@ -147,7 +147,8 @@ template <class T, int Vectors, class Tail = std::integral_constant<int64_t, kLa
   Tail tail;
 
   template <class S> DOCGRAPH_INLINE Vec<T> load(const S* row, int k) const {
-    return k + 1 < size ? docgraph::load(row + column + k * kLanes<T>) : docgraph::load(row + column + k * kLanes<T>, tail);
+    const S* start = row + column + k * kLanes<T>;
+    return k + 1 < size ? docgraph::load(start) : docgraph::load(start, tail);
   }
 
   // Calls visit(k, the k-th vector of the row).

@@ -99,7 +99,7 @@ class RGCNConv(nn.Module):
         rows = aggregate(source, graph.typed, reduce="mean" if self.aggr == "mean" else "sum")
         out = edge_sum(typed_linear(rows, graph.typed, weight), graph.deliver)
         if self.root is not None:
-            out = out + dense.linear(graph.updated(target), self.root.T)
+            out = dense.linear(graph.updated(target), self.root.T, out)
         out = out.to(torch.promote_types(source.dtype, self.weight.dtype))  # under autocast too, as in PyG
         return out if self.bias is None else out + self.bias
 

@@ -19,7 +19,8 @@ DTYPES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 
 LIMIT = 2**31 - 1024  # the kernels count in int32, and look a little ahead
 STRETCH = 256  # the most of a hub's edges that one task walks on a GPU, but for the two ends of its list
 NO_STRETCHES = dict(sums=None, count=0, length=0)
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 try:
     _kernels = importlib.import_module("docgraph.ops._kernels")
