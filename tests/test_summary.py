@@ -3,6 +3,8 @@ import io
 import sqlite3
 from dataclasses import replace
 
+import pytest
+
 from docgraph.document import Prediction
 from docgraph.evidence import evidence, sentences_of
 from docgraph.formats import docred
@@ -71,6 +73,16 @@ def test_entities_that_never_meet_give_the_sentence_that_introduces_each():
 def test_one_id_under_two_types_is_two_concepts():
     gene = found("a", "Zol, rash.", 0.5, head="9606", types=("Gene", "Disease"))
     assert len(rows(gene, found("b", "Zol, rash.", 0.5, head="9606", types=("Species", "Disease")))) == 2
+
+
+@pytest.mark.parametrize("id", ["e1", "T12", "entity_0", "0"])
+def test_ids_that_only_number_entities_never_merge_two_drugs(id):
+    def result(text, drug):
+        document = build_document(text, text, [(0, 3, "Chemical", drug), (5, 9, "Disease", "D000002")])
+        return predicted(document, *document.entities, "CID", 0.5)
+
+    table = rows(result("Zol, rash.", id), result("Tea, rash.", id), result("zol: rash.", "T3"))
+    assert [(row["head_name"], row["documents"]) for row in table] == [("Zol", "2"), ("Tea", "1")]
 
 
 def test_order_counts_only_where_relations_have_a_direction():

@@ -10,11 +10,13 @@ from typing import NamedTuple, TextIO
 
 from docgraph.document import Document, Entity, Prediction
 from docgraph.formats.characters import Characters, is_docred
+from docgraph.formats.ids import id_from_text
 from docgraph.formats.rows import BYTE_ORDER_MARK, MAX_CELL, table
 
 COLUMNS = ("head", "head_name", "relation", "tail", "tail_name", "documents", "score", "sentence", "document_ids")
 MESH = re.compile(r"(?:MESH:)?([CD](?:[0-9]{6}|[0-9]{9}))", re.IGNORECASE)
 PMID = re.compile(r"(?:PMID:? ?)?([1-9][0-9]{4,7})", re.IGNORECASE)  # a shorter number is more often a row's
+COUNTER = re.compile(r"(?:e|t|ent|entity)_?(?:0|[1-9][0-9]*)|(?P<bare>[0-9]{1,2})", re.IGNORECASE)  # as brat's "T1"
 
 Lookup = Callable[[str, list[str]], tuple[str, str | None]]  # a MeSH id and its mentions -> current id, preferred name
 
@@ -61,6 +63,12 @@ def pmid(id: str) -> str | None:
     return match[1] if (match := PMID.fullmatch(id)) else None
 
 
+def is_local(entity: Entity) -> bool:
+    """Whether its id seems only to number it in its document. NCBI's genes do have ids as low as 1."""
+    counter = COUNTER.fullmatch(entity.id)
+    return counter is not None and not (counter["bare"] and "gene" in entity.type.casefold())
+
+
 def facts(document: Document, predictions: list[Prediction], undirected: bool, lookup: Lookup) -> list[Fact]:
     if not predictions:
         return []
@@ -70,6 +78,8 @@ def facts(document: Document, predictions: list[Prediction], undirected: bool, l
     def concept(entity: Entity) -> Concept:
         if is_docred(document):  # its ids mean nothing outside it
             return Concept(digest(entity.type.casefold(), entity.name), entity.name, entity.name)
+        if is_local(entity):
+            return Concept(digest(entity.type.casefold(), id_from_text(entity.name)), entity.name, entity.name)
         mesh = MESH.fullmatch(entity.id)
         id, name = lookup(mesh[1].upper(), [mention.text for mention in entity.mentions]) if mesh else (entity.id, None)
         id = id.removeprefix("MESH:").removeprefix(f"{entity.type}:")
