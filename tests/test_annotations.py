@@ -152,6 +152,12 @@ def test_mentions_that_mostly_cut_words_are_refused(read, slip, cause, count):
         read(TEXT, [(start + slip[0], end + slip[1], "", "T", str(start)) for start, end in SPANS[:count]])
 
 
+@pytest.mark.parametrize("span", [(1, 8), (16, 20)])
+def test_one_mention_is_enough_to_show_offsets_from_one(read, span):
+    with pytest.raises(InputError, match="count from 1;"):
+        read("Zorbium caused gout.", [(*span, "", "T", "1")])
+
+
 def test_so_are_they_when_quoted_as_cut_or_given_in_python(read):
     with pytest.raises(InputError, match="include their end"):
         read(TEXT, [(start, end - 1, TEXT[start : end - 1], "T", "1") for start, end in SPANS])

@@ -108,6 +108,17 @@ def test_the_id_may_stand_under_many_names(key):
     assert bioc.parse(RECORD | {"passages": [title, BODY]}) == EXPECTED
 
 
+def test_an_infon_that_repeats_the_annotations_name_is_no_id():
+    title = TITLE | {"annotations": [TITLE["annotations"][0] | {"id": "T1", "infons": {"type": "Drug", "id": "T1"}}]}
+    assert [entity.id for entity in bioc.parse({"id": "1", "passages": [title]}).entities] == ["zorbium"]
+
+
+def test_index_terms_of_no_length_never_cost_their_document():
+    terms = [annotation("MeSH_Indexing_Chemical", f"C{n}", (0, 0)) for n in range(5)]
+    document = bioc.parse(RECORD | {"passages": [TITLE | {"annotations": TITLE["annotations"] + terms}, BODY]})
+    assert (document.entities, document.passed_over) == (EXPECTED.entities, (("annotation", "with no location"),) * 5)
+
+
 def test_an_annotation_with_no_location_is_counted_with_its_relations():
     title = TITLE | {"annotations": [*TITLE["annotations"], {"id": "S", "infons": {"type": "Species"}}]}
     relation = {"infons": {"type": "In"}, "nodes": [{"refid": "Chemical"}, {"refid": "S"}]}

@@ -39,13 +39,20 @@ def test_untidy_files_give_the_clean_result(tmp_path, old, new):
         ("22\t", "44\t", "anns.txt: '44' is not in abstracts.txt"),
         ("11,1,D1", "55,1,D1", "labels.csv: '55' is not in abstracts.txt"),
         ("at all", "at\nall", "abstracts.txt, line 11"),
-        ("D2,0", "D2,no", "labels.csv, line 3"),
+        (",D", ",,D", "labels.csv, line 2"),
         ("geneId,diseaseId", "diseaseId,geneId", "labels.csv: an unknown header"),
     ],
 )
 def test_errors_name_the_file_and_line(tmp_path, old, new, message):
     with pytest.raises(InputError, match=message):
         gda.read(write(tmp_path, old, new))
+
+
+@pytest.mark.parametrize(("row", "missed"), [("11,1,D2,no", 0), ("11,,D2,1", 1), ("Total,3\n,,,", 0)])
+def test_one_malformed_label_is_counted(tmp_path, row, missed):
+    first, *others = gda.read(write(tmp_path, "11,1,D2,0", row))
+    assert (first.relations, len(others)) == ((Relation("1", "D1", "GDA"),), 2)
+    assert (len(first.passed_over), first.unread_relations) == (1, missed)
 
 
 def test_another_folder_is_told_what_it_lacks(tmp_path):

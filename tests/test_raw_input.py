@@ -44,6 +44,12 @@ def texts(documents):
         "\tVelox hurt.\n\tTea did not.\n",
         "Genes with |t| > 2 were kept.\nPr(>|t|)\nDose\t10\t20\t30\t40",
         "1,2,3-trizorbane caused gout\n",
+        "Velox caused gout in rats, and tea did not.\n\nTable 1\nGroup\tBody\tLiver\nA\t1\t2\n",
+        "Velox caused gout.\n\nCase\tAge\tDose\tSex\tEvent\n1\t45\t70\tMale\tgout\n2\t51\t80\tMale\tnone\n",
+        "Velox caused gout.\nMale 10 20 30\nMale 5 6 7\n",
+        "<i>Velox</i> caused gout.",
+        "Velox (5 \x02 10 mg, \x032 days) caused gout.",
+        "1. Introduction\n\nVelox hurt (PMID: 12345678).\n\n2. Methods\n",
     ],
 )
 @pytest.mark.parametrize("name", ["input", "note.txt"])
@@ -74,6 +80,13 @@ def test_prose_is_one_document_named_by_its_path(read, text, name):
         ("It hurt.".encode("utf-16"), "in UTF-16"),
         ("Ménière".encode("latin-1"), "not valid UTF-8"),
         ("TY  - JOUR\nTI  - Velox\nER  - \n", "RIS"),
+        ("%0 Journal Article\n%T Velox\n", "EndNote"),
+        ("FN Clarivate Analytics Web of Science\nVR 1.0\nPT J\nTI Velox\nER\n", "Web of Science"),
+        ("1. J. 2020;1:2.\n\nVelox.\n\nRoe A.\n\nIt hurt.\n\nPMID: 12345678\n\n\n2. J. 2021;2:3.\n", "format PubMed"),
+        ("1: Roe A. Velox. J. 2020;1:2. PMID:\n12345678.\n\n2: Doe B. Tea. J. 2021;2:3.\n", "format PubMed"),
+        ("12345678\n22345678\n32345678", "format PubMed"),
+        ("12345678\tVelox hurt.\n22345678\tTea did not.\n", "no column named"),
+        ("Velox hurt.\n12345678 0 5 Velox Chemical C1\n", "damaged PubTator"),
         ("T1\tDrug 0 5\tVelox\n", "brat"),
         ("pmid,year,notes\n1,2020,It hurt.\n", "no column named"),
         ("PT\tTI\tAB\nJ\tVelox\tIt hurt.\n", "no column named"),
@@ -126,6 +139,21 @@ def test_rows_without_an_id_are_named_by_their_line(read):
 def test_a_tsv_that_quotes_nothing(read):
     found = read('id\ttext\n1\t"Velox" hurt\n2\t"Tea\n3\tA 5" cut\n4\t"A ""b"""\n')
     assert texts(found) == [("1", '"Velox" hurt'), ("2", '"Tea'), ("3", 'A 5" cut'), ("4", 'A "b"')]
+
+
+def test_two_stray_quotes_swallow_no_rows(read):
+    found = read('id\ttext\n1\t"Velox\n2\tTea\n3\tCut 5"\n4\t"Two\n\tlines"\n')
+    assert texts(found) == [("1", '"Velox'), ("2", "Tea"), ("3", 'Cut 5"'), ("4", "Two\n\tlines")]
+
+
+def test_a_cell_that_says_it_is_missing_is_empty(read):
+    found = read('"","pmid","doi","title","abstract"\n"1",NA,"10.1/a",NA,"It hurt."\n"2",nan,None,"Tea",NULL\n')
+    assert texts(found) == [("10.1/a", "It hurt."), ("input:3", "Tea")]
+
+
+def test_a_row_is_not_taken_for_a_missing_header(read):
+    (error,) = read("1\ttitle\tVelox\n1\tabstract\tIt hurt.\n", "a.tsv")
+    assert "no column named" in str(error)
 
 
 @pytest.mark.parametrize(
@@ -198,9 +226,21 @@ def test_a_record_without_its_pmid_is_named(read, content):
     assert (first.id, last.id) == ("1", "3") and "no PMID" in str(error)
 
 
-def test_a_download_that_was_cut_short_keeps_its_whole_records(read):
-    *documents, error = read(XML[: XML.index("A book")])
+@pytest.mark.parametrize("end", ["A book", "<PubmedBookArticle>", "edBookArticle><Book"])
+def test_a_download_that_was_cut_short_keeps_its_whole_records(read, end):
+    *documents, error = read(XML[: XML.index(end)])
     assert len(documents) == 2 and "broken XML after 2 documents" in str(error)
+
+
+@pytest.mark.parametrize("before", [0, 1, 5, 6, 100])
+def test_batches_from_efetch_in_one_file(read, before):
+    first = XML.ljust(files.HEAD - before)  # the next declaration falls across two reads
+    assert texts(read(first + XML + XML)) == texts(read(XML)) * 3
+
+
+def test_pubmed_centrals_id_and_a_foreign_abstract_in_medline(read):
+    found = read("PMC - PMC7\nPMID- 1\nTI  - Velox\n\nPMC - PMC8\nPMID- 2\nTI  - Tea\nOAB - Non.\nOABL- fre\n")
+    assert texts(found) == [("1", "Velox"), ("2", "Tea")]
 
 
 def test_a_folder_gives_its_files_in_order_and_names_the_rest(tmp_path):

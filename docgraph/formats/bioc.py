@@ -103,7 +103,9 @@ def read_annotations(part: dict[str, Any], places: list[Passage], found: Annotat
             if about.get("compositerole") == "IndividualMention":  # CDR repeats the parts of a composite mention
                 continue
             name = get(annotation, "id", str, "")
-            if not annotation.get("locations"):
+            if about.get("identifier id") == name:  # a converter's copy of brat's "T1", which names no concept
+                about.pop("identifier id")
+            if not any(get(at, "length", int) for at in get(annotation, "locations", list, [])):
                 found.passed_over.append(("annotation", "with no location"))
                 continue
             found.marks.append(mark_of(annotation, about, places))

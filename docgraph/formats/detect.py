@@ -36,15 +36,22 @@ MEDLINE = re.compile(r"^PMID- *\d", re.MULTILINE)
 NO_COLUMN = "a table with no column named title, abstract or text; name the one that holds the text"
 NOT_PROSE = {  # what gives a damaged or unsupported file away, anywhere in its head
     JSON_KEY: "damaged JSON; write one whole object on each line, or export it again",
-    r"^\S+\t\d+\t\d+\t[^\t\n]+\t[A-Za-z]|^(\S+) +\d+ +\d+ .*\n\1 +\d+ +\d+ |^\|[ta]\|\w": (
+    # A mention, unlike a row of a table in an article, opens the file, has a long id, or has that of the line above.
+    r"(?:\A\S++(?=\t)|^(?=\S{0,30}\d{5})\S++|^([^\s|]++).*\n\1)(?:[\t ]+\d+){2}[\t ]+\S{0,30}[A-Za-z]|^\|[ta]\|\w": (
         "damaged PubTator; start each document with 'ID|t|title'"
     ),
     r"</(?:passage|annotation|infon|document|PubmedArticle|AbstractText)>": "damaged XML; export it again",
     r"(?i)</(?:html|body|div)>": f"an HTML page; {AS_TEXT}",
     r"^T\d+\t\S+ \d+ \d+": "brat's annotations; convert them, with their text, to BioC or JSON Lines",
-    r"^(?:TY|ER|TI|AB)  - |^@\w+\{.*,$": "RIS, BibTeX or damaged MEDLINE; export the records as CSV, or from PubMed",
+    r"^(?:TY|ER|TI|AB)  - |^@\w+\{.*,$|\A%0 |\AFN .*\nVR ": (
+        "records in RIS, BibTeX, EndNote's or Web of Science's format, or damaged MEDLINE; export them as CSV"
+    ),
+    r"(?s)\A\d+\. (?>.*?^PMID: \d).*\n\n\d+\. |\A1: (?>.*?PMID:\s\d).*\n\n2: |\A(?:\d{1,8}\s+){2,}+\d*\Z": (
+        f"a list of citations or PMIDs, as PubMed saves it for reading; {tables.FROM_PUBMED}"
+    ),
     r"\A(?:[^\t\n]+\t){2}.*\n(?:[^\t\n]*\t){2}|\A\"?\w+\"?(?:[,;]\"?[A-Za-z][\w ]*\"?){2,}\n": NO_COLUMN,
-    r"[\0-\x08\x0e-\x19]": "a binary file; give text, plain or gzip",
+    r"\A\d{5,}\t.*\n\d{5,}\t": NO_COLUMN,
+    r"\0|[\x01-\x08\x0e-\x19]{4}": "a binary file; give text, plain or gzip",  # text from a PDF holds a few of these
 }
 
 
@@ -60,7 +67,7 @@ def detect(start: bytes, name: str) -> str:
     suffix, head = suffix_of(name), decoded(start).lstrip()
     if not head:
         return "pubtator"  # which passes over blank lines, however many
-    if re.match("<[A-Za-z?!]", head):
+    if re.match("<[A-Za-z?!]", head) and not tables.MARKUP.match(head):
         return "xml"
     if JSON_ARRAY.match(head) or SPREAD_OBJECT.match(head) or (head.startswith("{") and wrapper_of(head)):
         return "json"
@@ -70,7 +77,8 @@ def detect(start: bytes, name: str) -> str:
         return "pubtator"
     if MEDLINE.search(head, 0, 2000):
         return "medline"
-    if tables.find_header(head, suffix in TABLES):
+    header = tables.find_header(head, suffix in TABLES)
+    if header and (suffix in TABLES or not header.line or tables.is_mostly_rows(head, header)):
         return "table"
     if JSON_LINE.search(head):  # after a bad first line
         return "json lines"

@@ -24,6 +24,7 @@ from docgraph.formats.text import MAX_CHARACTERS, raw_document
 
 HEAD = 1 << 16  # the format is told from this many bytes
 XML_DOCUMENTS = {"document", "PubmedArticle", "PubmedBookArticle"}
+DECLARATION = b"<?xml "
 
 
 def read_all(paths: Iterable[str | PathLike[str]]) -> list[Document]:
@@ -183,15 +184,31 @@ def xml_documents(stream: io.BufferedReader) -> Iterator[Element]:
     top = builder.start("", {})
     parser = ElementTree.XMLParser(target=builder)
     try:
-        while chunk := stream.read1(HEAD):
-            parser.feed(chunk)
+        for piece in xml_pieces(stream):
+            if piece.startswith(DECLARATION) and len(top):  # batches from efetch, written into one file
+                parser.close()
+                parser = ElementTree.XMLParser(target=builder)
+            parser.feed(piece)
             yield from take_finished(top)
         parser.close()
-        top.append(Element(""))
-    except ElementTree.ParseError:
+    except Exception:
+        builder.start("", {})  # follows the last document only if that is whole
         yield from take_finished(top)
         raise
+    top.append(Element(""))
     yield from take_finished(top)
+
+
+def xml_pieces(stream: io.BufferedReader) -> Iterator[bytes]:
+    """The bytes, cut so that every declaration starts a piece."""
+    held = b""
+    while chunk := stream.read1(HEAD):
+        first, *others = (held + chunk).split(DECLARATION)
+        *pieces, last = first, *(DECLARATION + other for other in others)
+        cut = last.rfind(b"<", -len(DECLARATION))
+        last, held = (last, b"") if cut < 0 else (last[:cut], last[cut:])
+        yield from (*pieces, last)
+    yield held
 
 
 def take_finished(parent: Element) -> Iterator[Element]:

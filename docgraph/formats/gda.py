@@ -30,16 +30,19 @@ def is_folder(folder: Path) -> bool:
 def split(folder: Path) -> Iterator[Record | InputError]:
     """The mention and label files are in no order, so they are held whole."""
     try:
-        relations = read_labels(folder / "labels.csv")
+        relations, unread = read_labels(folder / "labels.csv")
         mentions = defaultdict(list)
         for number, line in numbered_lines(folder / "anns.txt"):
             mentions[line.partition("\t")[0].strip()].append((number, line))
         abstracts = read_abstracts(folder / "abstracts.txt")
         known = {pmid for _, pmid, _ in abstracts}
         strays = [("anns.txt", mentions.keys() - known), ("labels.csv", relations.keys() - known)]
+        for pmid in unread.keys() - known:  # a row that names no document is counted with the first
+            unread[abstracts[0][1]] += unread[pmid]
         for number, pmid, texts in abstracts:
             passages = [(number, f"{pmid}|{kind}|{text}") for kind, text in zip("ta", texts, strict=False)]
-            yield Record(f"{folder / 'anns.txt'}, ", parse_block, (passages + mentions[pmid], relations[pmid]))
+            content = passages + mentions[pmid], relations[pmid], unread[pmid]
+            yield Record(f"{folder / 'anns.txt'}, ", parse_block, content)
         for name, pmids in strays:
             if pmids:
                 yield InputError(f"{folder / name}: {min(pmids)!r:.40} is not in abstracts.txt; add or correct it")
@@ -47,9 +50,11 @@ def split(folder: Path) -> Iterator[Record | InputError]:
         yield error
 
 
-def parse_block(item: tuple[list[Line], set[Relation]]) -> Document:
-    block, relations = item
-    return replace(pubtator.parse(block), relations=tuple(sorted(relations)), annotated=True, labelled=True, source="")
+def parse_block(item: tuple[list[Line], set[Relation], list[str]]) -> Document:
+    block, relations, unread = item
+    document = replace(pubtator.parse(block), relations=tuple(sorted(relations)), annotated=True, labelled=True)
+    passed_over = [*document.passed_over, *((what, "of labels.csv that could not be read") for what in unread)]
+    return replace(document, passed_over=tuple(sorted(passed_over)), source="")
 
 
 def numbered_lines(path: Path) -> Iterator[Line]:
@@ -80,18 +85,23 @@ def read_abstracts(path: Path) -> list[tuple[int, str, list[str]]]:
     return documents
 
 
-def read_labels(path: Path) -> dict[str, set[Relation]]:
+def read_labels(path: Path) -> tuple[dict[str, set[Relation]], dict[str, list[str]]]:
+    """By PMID: the relations, and for each malformed row whether it is a "relation" or only a "line"."""
     lines = list(numbered_lines(path))
     try:
         rows = [(number, [cell.strip() for cell in next(csv.reader([line]))]) for number, line in lines]
     except csv.Error as error:
         raise InputError(f"{path}: broken CSV ({error}); download it again") from None
+    rows = [(number, row) for number, row in rows if any(row)]
     if not rows or tuple(cell.lower() for cell in rows[0][1]) != COLUMNS:
         raise InputError(f"{path}: an unknown header; start the file with 'pmid,geneId,diseaseId,label'")
-    relations = defaultdict(set)
+    relations, unread, malformed = defaultdict(set), defaultdict(list), []
     for number, row in rows[1:]:
         if len(row) != len(COLUMNS) or not all(row) or row[3] not in ("0", "1"):
-            raise InputError(f"{path}, line {number}: a malformed row; write a PMID, a gene, a disease and 0 or 1")
-        if row[3] == "1":
+            unread[row[0]].append("relation" if row[-1] == "1" else "line")
+            malformed.append(number)
+        elif row[3] == "1":
             relations[row[0]].add(Relation(intern(row[1]), intern(row[2]), "GDA"))
-    return relations
+    if len(malformed) > max(1, len(rows) // 10):
+        raise InputError(f"{path}, line {malformed[0]}: a malformed row; write a PMID, a gene, a disease and 0 or 1")
+    return relations, unread

@@ -26,10 +26,12 @@ def inside_a_word(text: str, at: int) -> bool:
 def check_words(text: str, spans: Collection[tuple[int, int]], least: int, any_cause: bool = False) -> None:
     """Refuse mentions that mostly cut words, as a few real ones do ("antiasthma").
 
-    It takes at least `least` of them, and a slip that explains them unless `any_cause` is set.
+    It takes at least `least` of them, and a slip that explains them unless `any_cause` is set. Fewer will do if each
+    is a word less its first letter and with the character after it, as no real mention is.
     """
     cut = [span for span in spans if cuts_a_word(text, *span)]
-    if len(cut) < least or 2 * len(cut) <= len(spans):
+    from_one = all(inside_a_word(text, start) and is_tidy(text, start - 1, end - 1) for start, end in spans)
+    if (len(cut) < least and not from_one) or 2 * len(cut) <= len(spans):
         return
     left = {(a, b): sum(not is_tidy(text, start + a, end + b) for start, end in spans) for a, b in SLIPS}
     slip = min(left, key=left.__getitem__)

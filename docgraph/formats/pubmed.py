@@ -38,10 +38,9 @@ def labelled(section: Element) -> str:
 
 def split_medline(lines: Iterable[str], name: str) -> Iterator[Record]:
     for number, fields in medline_fields(lines):
-        title, abstract = (
-            fields.get("TI") or fields.get("BTI") or fields.get("TT"),
-            fields.get("AB") or fields.get("OAB"),
-        )
+        title = fields.get("TI") or fields.get("BTI") or fields.get("TT")
+        english = fields.get("OABL", ["eng"])[0].strip() == "eng"
+        abstract = fields.get("AB") or (fields.get("OAB") if english else None)
         passages = [" ".join(field or ()) for field in (title, abstract)]
         yield Record(f"{name}, line {number}: ", parse, ("".join(fields.get("PMID", [""])[:1]), passages))
 
@@ -56,7 +55,8 @@ def medline_fields(lines: Iterable[str]) -> Iterator[tuple[int, dict[str, list[s
         if not (field := FIELD.match(line)):
             value.append(line)
             continue
-        if (field[1] == "PMID" and fields) or (field[1] == "TI" and "TI" in fields):  # the latter has lost its PMID
+        # PubMed Central puts its own id before the PMID. A second title starts a record that has lost its PMID.
+        if (field[1] == "PMID" and fields.keys() - {"PMC"}) or (field[1] == "TI" and "TI" in fields):
             yield first, fields
             fields = {}
         if not fields:

@@ -14,12 +14,13 @@ from docgraph.errors import InputError
 from docgraph.formats.records import Record, get, plain_name
 from docgraph.formats.text import MAX_CHARACTERS, join_passages, raw_document
 
-IDS = ("id", "pmid", "pubmedid", "docid", "documentid", "articleid", "externalid", "pmcid", "doi", "eid")
+IDS = ("id", "pmid", "pubmedid", "medlinepmid", "docid", "documentid", "articleid", "externalid", "pmcid", "doi", "eid")
 TITLES = ("title", "articletitle", "documenttitle")
 ABSTRACTS = ("abstract", "abstracts", "abstracttext", "abstractnote")
 TEXTS = ("text", "fulltext", "body", "content")
 PUBMED_CSV = {"pmid", "title", "authors", "citation"}
-NO_ABSTRACT = {"[no abstract available]", "no abstract available", "no abstract available.", "na", "n/a", "nan"}
+FROM_PUBMED = "in PubMed choose Save and the format PubMed, or Send to, Citation manager, and give that file"
+NO_VALUE = re.compile(r"\s*(?:\[?no abstract available[].]?|<?na>?|#?n/a|nan|none|null)\s*", re.IGNORECASE)
 MARKUP = re.compile(r"</?(?:b|i|u|em|strong|sub|sup|h4|p|br ?/?)>|&#?\w{1,8};")  # Europe PMC leaves it in
 SEPARATORS = {"</h4>": ": ", "<h4>": " ", "<p>": " ", "</p>": " ", "<br>": " ", "<br/>": " ", "<br />": " "}
 HEADER_LINES = 30  # the header is among this many
@@ -46,9 +47,17 @@ def find_header(head: str, named_a_table: bool) -> Header | None:
             terse = len(cells) > 1 and f"{delimiter} " not in line and all(len(cell.split()) <= 6 for cell in cells)
             plausible = terse and not line.endswith(".") and (abstract or text or (title and len(cells) > 2) or id)
             count = 2 * (id + title + abstract + text) + (len(cells) > 1)
-            if (title or abstract or text) and (named_a_table or plausible) and count > most:
+            numbered = names[0].isdecimal()  # a row, in which "abstract" is a value
+            if (title or abstract or text) and (named_a_table or plausible) and not numbered and count > most:
                 best, most = Header(number, delimiter, names), count
     return best
+
+
+def is_mostly_rows(head: str, header: Header) -> bool:
+    """Tells a table under a title from an article that holds a table."""
+    found = rows((line + "\n" for line in head.split("\n")[header.line :]), 0, header)
+    full = (cells for _, cells in found if isinstance(cells, list) and len(cells) == len(header.names))
+    return 2 * sum(len(cell) + 1 for cells in full for cell in cells) > len(head)
 
 
 def split(lines: Iterator[str], name: str, named_a_table: bool) -> Iterator[Record | InputError]:
@@ -59,10 +68,7 @@ def split(lines: Iterator[str], name: str, named_a_table: bool) -> Iterator[Reco
     names = header.names
     lines = chain((line for _, line in head[header.line + 1 :]), lines)
     if PUBMED_CSV.issubset(names) and not any(column in names for column in ABSTRACTS + TEXTS):
-        yield InputError(
-            f"{name}: PubMed's CSV export holds no abstracts; in PubMed choose Save and the format PubMed, "
-            "or Send to, Citation manager, and give that file"
-        )
+        yield InputError(f"{name}: PubMed's CSV export holds no abstracts; {FROM_PUBMED}")
         return
     wanted = {column: names.index(column) for column in IDS + TITLES + ABSTRACTS + TEXTS if column in names}
     for number, cells in rows(lines, head[header.line][0] + 2, header):
@@ -90,12 +96,18 @@ def rows(lines: Iterator[str], number: int, header: Header) -> Iterator[tuple[in
             taken.append(line)
             yield line
 
+    def is_tsv_row(line: str) -> bool:
+        return padded and header.delimiter == "\t" != line[0] and line.count("\t") == len(header.names) - 1
+
     while first := next(feed(), ""):
         try:
             reader = csv.reader(
                 chain([first], feed()), delimiter=header.delimiter, strict=True, skipinitialspace=padded
             )
-            yield number, next(reader)
+            cells = next(reader)
+            if len(taken) > 1 and all(map(is_tsv_row, taken)):
+                raise csv.Error("two stray quotes enclose whole rows")
+            yield number, cells
         except csv.Error as error:  # many TSV files quote nothing, so a text may well open with a quote
             cells = first.rstrip("\n").split(header.delimiter)
             yield number, cells if len(cells) == len(header.names) else error
@@ -107,6 +119,7 @@ def rows(lines: Iterator[str], number: int, header: Header) -> Iterator[tuple[in
 
 def parse_row(row: tuple[dict[str, str], str]) -> Document:
     cells, default_id = row
+    cells = {column: "" if NO_VALUE.fullmatch(cell) else cell for column, cell in cells.items()}  # as R writes NA
     fields = {column: MARKUP.sub(without_markup, cell).strip() for column, cell in cells.items()}
     fields |= {column: re.sub(r"^(\d+)\.0$", r"\1", fields[column]) for column in IDS if column in fields}
     return parse_fields(fields, default_id)
@@ -121,7 +134,7 @@ def parse_fields(fields: dict[str, Any], default_id: str) -> Document:
     if not any(key in fields for key in TITLES + ABSTRACTS + TEXTS):
         raise InputError("'text' is missing; give a 'text', or a 'title' and an 'abstract'")
     title, abstract, text = (first_filled(fields, keys) for keys in (TITLES, ABSTRACTS, TEXTS))
-    if abstract.strip().lower() in NO_ABSTRACT or abstract in text:
+    if NO_VALUE.fullmatch(abstract) or abstract in text:
         abstract = ""
     if title and text.startswith(title) and not abstract:
         title = ""
