@@ -158,6 +158,8 @@ def test_bad_documents_are_named_and_the_others_kept(run):
         ("good.pubtator -o ./good.pubtator", "also an input"),
         ("good.pubtator -o link.pubtator", "also an input"),
         ("- -o good.pubtator", "also an input"),
+        ("good.pubtator -o good.pubtator/", "not a plain file"),
+        ("good.pubtator -o absent/../good.pubtator", "not a plain file"),
         ("good.pubtator -o out.xlsx", "--format"),
         ("folder -o folder/notes.html", "in the input folder"),
         ("folder --summary linked.csv", "also an input"),

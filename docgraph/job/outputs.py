@@ -49,7 +49,7 @@ def check_output(flag: str, output: str, inputs: Iterable[str | Path]) -> None:
         raise InputError(f"{output}: cannot be written (its folder is read-only); write elsewhere")
     if len(os.fsencode(Path(output).name)) > 200:  # of 255, with room for what a temporary file's name adds
         raise InputError(f"{output}: cannot be written (the name is too long); shorten it")
-    if output and not os.path.exists(output):
+    if output and not os.path.exists(os.path.realpath(output)):  # "in.csv/" and "absent/../in.csv" lead to in.csv
         return
     if not os.path.isfile(output):
         raise InputError(f"{output}: not a plain file; give {flag} the name of a file")
