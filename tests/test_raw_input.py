@@ -112,6 +112,8 @@ ROWS = [("1", "Velox It hurt, badly."), ("2", "Tea")]
     "table",
     [
         'pmid,title,abstract\n1,Velox,"It hurt, badly."\n2,Tea,\n',
+        'pmid, title, abstract\n1, Velox, "It hurt, badly."\n2, Tea,\n',
+        "My export\npmid\ttitle\tabstract\tnotes\n1\tVelox\tIt hurt, badly.\n2\tTea\n",
         "PMID;TITLE;ABSTRACT\n1;Velox;It hurt, badly.\n2;Tea",
         "Abstract\tTitle\tid\nIt hurt, badly.\tVelox\t1.0\n\tTea\t2.0\n",
         "id|title|text\n1|Velox|It hurt, badly.\n2|Tea|\n",
@@ -121,7 +123,7 @@ ROWS = [("1", "Velox It hurt, badly."), ("2", "Tea")]
         # Europe PMC
         'SOURCE,EXTERNAL_ID,TITLE,ABSTRACT\nMED,1,<i>Velox</i>,"<p>It hurt&#44; badly.</p>"\nMED,2,Tea,\n',
     ],
-    ids=range(7),
+    ids=range(9),
 )
 @pytest.mark.parametrize("name", ["input", "a.CSV", "a.tsv"])
 def test_tables_as_they_are_saved(read, table, name):

@@ -77,8 +77,7 @@ def detect(start: bytes, name: str) -> str:
         return "pubtator"
     if MEDLINE.search(head, 0, 2000):
         return "medline"
-    header = tables.find_header(head, suffix in TABLES)
-    if header and (suffix in TABLES or not header.line or tables.is_mostly_rows(head, header)):
+    if tables.find_header(head, suffix in TABLES):
         return "table"
     if JSON_LINE.search(head):  # after a bad first line
         return "json lines"

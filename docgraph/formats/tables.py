@@ -44,20 +44,15 @@ def find_header(head: str, named_a_table: bool) -> Header | None:
             id, title, abstract, text = (
                 any(name in names for name in kind) for kind in (IDS, TITLES, ABSTRACTS, TEXTS)
             )
-            terse = len(cells) > 1 and f"{delimiter} " not in line and all(len(cell.split()) <= 6 for cell in cells)
-            plausible = terse and not line.endswith(".") and (abstract or text or (title and len(cells) > 2) or id)
+            spaced = f"{delimiter} " in line and not (id and number == 0)
+            terse = len(cells) > 1 and not spaced and all(len(cell.split()) <= 6 for cell in cells)
+            telling = abstract or "text" in names or id + title + text > 1  # an article's table may have a "Body"
+            plausible = terse and not line.endswith(".") and (telling or (number == 0 and (text or len(cells) > 2)))
             count = 2 * (id + title + abstract + text) + (len(cells) > 1)
             numbered = names[0].isdecimal()  # a row, in which "abstract" is a value
             if (title or abstract or text) and (named_a_table or plausible) and not numbered and count > most:
                 best, most = Header(number, delimiter, names), count
     return best
-
-
-def is_mostly_rows(head: str, header: Header) -> bool:
-    """Tells a table under a title from an article that holds a table."""
-    found = rows((line + "\n" for line in head.split("\n")[header.line :]), 0, header)
-    full = (cells for _, cells in found if isinstance(cells, list) and len(cells) == len(header.names))
-    return 2 * sum(len(cell) + 1 for cells in full for cell in cells) > len(head)
 
 
 def split(lines: Iterator[str], name: str, named_a_table: bool) -> Iterator[Record | InputError]:
