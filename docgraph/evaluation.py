@@ -106,6 +106,8 @@ def examine(
 
 def _opened(run: Extractor | Tagger | str | Path, loading: dict[str, Any]) -> Extractor | Tagger:
     if isinstance(run, Extractor | Tagger):
+        if loading:
+            raise InputError(f"{', '.join(loading)} cannot change a loaded model: see the arguments of docgraph.load")
         return run
     return tagging.load(run) if tagging.is_tagger(run) else load(run, **loading)
 
@@ -175,7 +177,8 @@ def read_source(source: Source, default_name: str) -> tuple[str, list[Document],
 
 def read_split(corpus: str | None, files: dict[str, list[str]], split: str) -> tuple[str, list[Document]]:
     if split in files:
-        paths = list(map(reveal, files[split]))
+        if not (paths := list(map(reveal, files[split]))):
+            raise InputError(f"this model's {split} set was given as documents: pass them again, or --data FILE")
         if absent := [path for path in paths if not os.path.exists(path)]:
             raise InputError(f"this model's {split} set, {absent[0].rsplit('@', 1)[0]}, is not here: pass --data FILE")
         return _name(corpus, files, split), read_all(paths)

@@ -1,5 +1,6 @@
 """`docgraph.train`: from documents, files or a named corpus to a trained model."""
 
+import operator
 import os
 import tempfile
 from collections import Counter
@@ -73,7 +74,7 @@ def train(
 
     The others are the flags of `docgraph train`.
     """
-    seeds = list(seed) if isinstance(seed, Iterable) else [seed]
+    seeds = list(map(operator.index, seed if isinstance(seed, Iterable) else [seed]))  # NumPy's too
     if not seeds or not all(0 <= number < 2**63 for number in seeds) or len(set(seeds)) < len(seeds):
         raise InputError("--seed takes distinct whole numbers from 0 up")
     if not data and (train is None or dev is None):
@@ -177,9 +178,9 @@ def _tagger(
 def _sources(
     given: dict[str, Source | None], data: str | None, distant: bool, remember: bool
 ) -> tuple[dict[str, tuple[str, list[Document], list[str]]], dict[str, list[str]]]:
-    """Each split as `read_source` gives it, and the files that a checkpoint names."""
+    """Each split as `read_source` gives it, and the files that a checkpoint names: none for documents."""
     sources = {split: read_source(source, split) for split, source in given.items() if source is not None}
-    files = {split: [hide(path, remember) for path in paths] for split, (_, _, paths) in sources.items() if paths}
+    files = {split: [hide(path, remember) for path in paths] for split, (_, _, paths) in sources.items()}
     for split in sorted({"train", "dev"} - sources.keys()):
         sources[split] = (
             f"{data} {split}",

@@ -23,6 +23,8 @@ class Schema:
         names = [*self.entity_types, *self.relations]
         if not (all(isinstance(name, str) for name in names) and isinstance(self.undirected, bool)):
             raise ValueError("the schema's types must be strings, and `undirected` true or false")
+        if not isinstance(self.longest, int):
+            raise ValueError("the schema's `longest` must be a whole number")
         if len(self.type_number) + len(self.relation_number) < len(names):
             raise ValueError("the schema has a type twice")
         if not self.pairs or not all(len(pair) == 2 and all(map(self.knows, pair)) for pair in self.pairs):

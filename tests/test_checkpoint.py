@@ -76,6 +76,7 @@ def test_a_damaged_file_gives_one_line(folder, pattern, damage):
         ({"schema": None}, "is damaged"),
         ({"schema": asdict(SCHEMA) | {"pairs": [["Drug", "Gene"]]}}, "is damaged .*pairs"),
         ({"schema": asdict(SCHEMA) | {"pairs": []}}, "is damaged .*pairs"),
+        ({"schema": asdict(SCHEMA) | {"longest": "900"}}, "is damaged .*longest"),
         ({"schema": asdict(SCHEMA) | {"relations": ["causes", 7]}}, "is damaged .*strings"),
         ({"schema": asdict(SCHEMA) | {"relations": ["causes", "Causes"]}}, "is damaged .*twice"),
         ({"schema": asdict(SCHEMA) | {"relations": ["causes"]}}, "is damaged"),

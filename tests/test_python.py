@@ -9,21 +9,25 @@ import re
 import subprocess
 import sys
 import threading
+from dataclasses import dataclass
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from factories import SCHEMA, SHORT, TANGLED, logits, model, toy_command, toy_corpus, write_docred
+from safetensors.torch import load_file
 
 import docgraph
 from docgraph import progress
 from docgraph.cli import main
 from docgraph.devices import Parcel
-from docgraph.models import Head, Layout
+from docgraph.models import Head, Layout, Network, Recipe
 
 ROOT = Path(__file__).parents[1]
+SAMPLE = ROOT / "docgraph/data/sample/test.pubtator"
 TINY = {"vectors": "random", "parser": "none", "width": 4, "vector_width": 4, "lr": 0.02, "epochs": 2}
 TINY |= {"device": "cpu", "precision": "float32"}
 TRAIN, DEV, TEST = toy_corpus(6), toy_corpus(4, seed=1), toy_corpus(5, seed=2)
@@ -58,7 +62,8 @@ def test_without_out_nothing_stays(tmp_path, monkeypatch):
     files = [write_docred(tmp_path / name, part) for name, part in {"train.json": TRAIN, "dev.json": DEV}.items()]
     (tmp_path / "scratch").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "scratch"))
-    assert docgraph.train(*files, **TINY).predict(TEST[0], 0.0)
+    trained = docgraph.train(*files, **TINY)
+    assert docgraph.evaluate(trained) == docgraph.evaluate(trained, DEV)
     assert sorted(str(path) for path in tmp_path.rglob("*") if path.is_file()) == sorted(files)
 
 
@@ -67,19 +72,57 @@ def test_a_checkpoint_holds_no_absolute_path_yet_finds_its_dev_set_here(tmp_path
     assert main([*toy_command(tmp_path), "--vectors", str(tmp_path / "vectors.txt"), "--out", "run"]) == 0
     assert [path for path in Path("run").iterdir() if tmp_path.name.encode() in path.read_bytes()] == []
     monkeypatch.chdir("run")
+    monkeypatch.setattr("docgraph.cache._hidden", {})  # as in another process
     assert main(["eval", "."]) == 0
     monkeypatch.setenv("XDG_CACHE_HOME", "another machine")
+    monkeypatch.setattr("docgraph.cache._hidden", {})
     assert main(["eval", "."]) == 1
     assert "dev set, dev.json, is not here: pass --data FILE" in capsys.readouterr().err
 
 
 def test_a_folder_of_seeds_gives_their_mean_and_spread():
-    train(out="run", seed=[1, 2, 3], epochs=6)
+    train(out="run", seed=np.arange(1, 4), epochs=6)
     each = [docgraph.evaluate(f"run/seed-{seed}", TEST) for seed in (1, 2, 3)]
     scores, f1 = docgraph.evaluate("run", TEST), torch.tensor([one["f1"] for one in each])
     assert scores["seeds"] == {f"seed-{seed}": one for seed, one in enumerate(each, 1)}
     assert f1.std() > 0
     assert (scores["f1"], scores["deviation"]["f1"]) == pytest.approx((f1.mean().item(), f1.std().item()), abs=1e-4)
+
+
+def test_a_seed_that_has_not_finished_is_left_out_of_the_mean(capsys):
+    lines = []
+
+    def stop(line):
+        lines.append(line)
+        if len(lines) in (1, 5):  # in the first seed, and then in the third
+            raise KeyboardInterrupt
+
+    def interrupted():
+        with pytest.raises(KeyboardInterrupt):
+            train(out="run", seed=[1, 2, 3], resume=True, on_epoch=stop)
+
+    interrupted()
+    with pytest.raises(docgraph.InputError, match="no seed has finished"):
+        docgraph.evaluate("run", TEST)
+    interrupted()
+    assert list(docgraph.evaluate("run", TEST)["seeds"]) == ["seed-1", "seed-2"]
+    assert "left out seed-3" in capsys.readouterr().err
+
+
+def test_seeds_that_were_shared_without_their_records_are_scored(tmp_path, capsys):
+    train(out="run", seed=[1, 2])
+    for path in [*tmp_path.rglob("dev.json"), *tmp_path.rglob("run.json")]:
+        path.unlink()
+    assert main(["eval", "run", "--data", write_docred(tmp_path / "test.json", TEST)]) == 0
+    assert "the mean of 2 seeds" in capsys.readouterr().out
+
+
+def test_evaluate_scores_nothing_other_than_what_was_asked():
+    trained = docgraph.train(data="sample", test=docgraph.read(SAMPLE)[:5], **TINY | {"epochs": 1})
+    with pytest.raises(docgraph.InputError, match="test set was given as documents"):
+        docgraph.evaluate(trained)
+    with pytest.raises(docgraph.InputError, match="precision cannot change a loaded model"):
+        docgraph.evaluate(trained, split="dev", precision="bfloat16")
 
 
 @pytest.mark.parametrize("refit", [False, True])
@@ -131,6 +174,41 @@ def test_an_own_head_decodes_and_its_checkpoint_asks_for_it():
         docgraph.load("run")
 
 
+@dataclass(frozen=True)
+class OwnSettings(Recipe):
+    repeats: tuple[int, ...] = (1,)
+    scale: float | None = None
+
+
+class Own(Network):
+    """With tied weights, running statistics, and a layer that is named like the pretrained encoder."""
+
+    recipes = {"default": OwnSettings()}  # noqa: RUF012
+
+    def __init__(self, recipe, schema):
+        super().__init__(recipe, schema)
+        self.transformer = torch.nn.Sequential(*[torch.nn.Linear(recipe.width, recipe.width)] * sum(recipe.repeats))
+        self.norm = torch.nn.BatchNorm1d(recipe.width)
+
+    def forward(self, words, batch):
+        mentions = batch.mention_mean(self.norm(self.transformer(words)))
+        return mentions, batch.entity_mean(mentions)
+
+
+def test_an_own_model_keeps_its_settings_resumes_exactly_and_has_no_pretrained_rate(monkeypatch):
+    own = {"model": Own, "repeats": (1, 1), "scale": 0.5}
+    recipe = train(out="whole", epochs=3, **own).model.recipe
+    assert (recipe.repeats, recipe.scale) == ((1, 1), 0.5)
+    for epochs in 1, 3:
+        train(out="grown", epochs=epochs, resume=True, encoder_lr=0.5, **own)
+    whole, grown = (load_file(f"{run}/state.safetensors") for run in ("whole", "grown"))
+    assert any("running_mean" in name for name in whole)
+    torch.testing.assert_close(grown, whole, rtol=0, atol=0)
+    monkeypatch.setattr(torch.nn, "BatchNorm1d", torch.nn.LayerNorm)
+    with pytest.raises(docgraph.InputError, match=r"does not fit Own .* the code that it was trained with"):
+        docgraph.load("whole", model=Own)
+
+
 def test_relabel_reaches_the_loss():
     lines = []
     train(relabel=lambda layout, gold, weights: (gold, 0 * weights), on_epoch=lines.append)
@@ -144,7 +222,7 @@ def scores_of(extractor, document):
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods()[:2])
 def test_a_loaded_model_pickles_and_works_in_a_worker(method):
     loaded = docgraph.load("cdr", device="cpu", precision="float32")
-    document, threads = docgraph.read(ROOT / "docgraph/data/sample/test.pubtator")[0], torch.get_num_threads()
+    document, threads = docgraph.read(SAMPLE)[0], torch.get_num_threads()
     torch.set_num_threads(2)
     try:
         torch.randn(1 << 20).exp()  # starts the threads that a forked child would wait for

@@ -14,7 +14,7 @@ def report(source: str | Path, result: "Evaluation") -> str:
     """A table, under a line that says what was scored. Of several seeds it has the mean, and each one's F1 follows."""
     from docgraph.evaluation import combined
     from docgraph.training.checkpoint import Checkpoint
-    from docgraph.training.folder import median
+    from docgraph.training.folder import median, selection_of
 
     saved, scores = result.checkpoint, combined(result.scores)
     trained = f"on {result.name}; trained on {'train + dev' if saved.refit else 'train'}"
@@ -22,7 +22,8 @@ def report(source: str | Path, result: "Evaluation") -> str:
         heading = f"{next(iter(result.scores))} {trained}, epoch {saved.epoch}"
         heading += f", threshold {saved.threshold:.3f}" if isinstance(saved, Checkpoint) else ""
         return f"{heading}\n{table(scores, result.paper)}"
-    middle = median(list(map(Path, result.scores)))
+    runs = list(map(Path, result.scores))
+    middle = median(runs) if all((selection_of(run) / "dev.json").exists() for run in runs) else None
     views: list[dict[str, Any]] = [scores, scores["deviation"], *result.scores.values()]
     mean, deviation, *f1 = (view.get("filtered", view)["f1"] for view in views)
     lines = [f"{source} {trained}; the mean of {len(f1)} seeds", table(scores, result.paper), ""]

@@ -84,9 +84,11 @@ class Recipe:
                 raise InputError(f"{name}: {self.model} has no such setting; choose from {', '.join(vars(self))}")
             kind, text = kinds[name], str(value)
             try:
-                if kind is tuple:  # the recipe's own ablations stay
+                if name == "without":  # the recipe's own ablations stay
                     parts = value.replace(",", " ").split() if isinstance(value, str) else value
                     changes[name] = tuple(sorted({*getattr(self, name), *map(str.lower, parts)}))
+                elif kind not in (bool, int, float, str):  # in a user's own settings
+                    changes[name] = value
                 else:
                     changes[name] = {"true": True, "false": False}[text.lower()] if kind is bool else kind(text)
             except (KeyError, ValueError, TypeError):

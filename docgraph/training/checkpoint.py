@@ -49,7 +49,8 @@ class Checkpoint:
 def save(checkpoint: Checkpoint, folder: Path) -> None:
     """The weights get a new name and config.json, which points to them, changes last: a kill leaves a whole model."""
     model = checkpoint.model
-    weights = safetensors.torch.save({name: value.cpu().contiguous() for name, value in model.state_dict().items()})
+    copies = {name: value.to("cpu", copy=True).contiguous() for name, value in model.state_dict().items()}
+    weights = safetensors.torch.save(copies)  # which refuses weights that are tied
     name, tokenizer = f"weights-{checksum(weights)}.safetensors", model.vocabulary.tokenizer.to_str()
     write(folder / name, weights)
     write(folder / "tokenizer.json", tokenizer)
@@ -73,18 +74,21 @@ def save(checkpoint: Checkpoint, folder: Path) -> None:
 def load(source: str | Path, own: Sequence[type] = ()) -> Checkpoint:
     """From a folder, "hf://user/name", or the name of a model that ships in the package. The model is on the CPU."""
     find = _on_hub(str(source)) if str(source).startswith("hf://") else folder_of(source).joinpath
-    with reading(source):
+    with reading(source, own):
         return _read(source, find, own)
 
 
 @contextmanager
-def reading(source: str | Path) -> Iterator[None]:
+def reading(source: str | Path, own: Sequence[type] = ()) -> Iterator[None]:
     try:
         yield
     except InputError:
         raise
     except Exception as error:  # tokenizers raises plain Exceptions
         cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        if names := " and ".join(cls.__name__ for cls in own):
+            cure = "pass the code that it was trained with, or copy the whole folder again"
+            raise InputError(f"{source}: the checkpoint does not fit {names} ({cause}): {cure}") from error
         raise InputError(f"{source}: the checkpoint is damaged ({cause}): copy the whole folder again") from error
 
 
@@ -136,8 +140,9 @@ def _read(source: str | Path, find: Callable[[str], Path], own: Sequence[type]) 
         raise ValueError("tokenizer.json is not the one that it was trained with")
 
     settings, labels, transformer = config.pop("recipe"), config.pop("schema"), config.pop("transformer")
-    default = part(settings["model"], Network, own).recipes["default"]
-    recipe = replace(default, **settings | {"without": tuple(settings["without"])})
+    default = next(iter(part(settings["model"], Network, own).recipes.values()))
+    tuples = {name: tuple(settings[name]) for name in settings if isinstance(getattr(default, name), tuple)}
+    recipe = replace(default, **settings | tuples)
     pairs = tuple(map(tuple, labels["pairs"]))
     schema = Schema(**labels | {key: tuple(labels[key]) for key in ("entity_types", "relations")} | {"pairs": pairs})
     with torch.random.fork_rng(devices=[]):  # the initial weights are thrown away, and should cost the caller no draws

@@ -12,6 +12,7 @@ from docgraph.atomic import write
 from docgraph.document import Document
 from docgraph.errors import InputError
 from docgraph.models import Recipe
+from docgraph.progress import say
 from docgraph.training.loop import STATE
 from docgraph.training.step import processes, together
 
@@ -80,9 +81,20 @@ def tidy(folder: Path, keep_state: bool) -> None:
 
 
 def seeds_of(out: Path) -> list[Path]:
-    """The folders of a run of several seeds, or the run's own."""
+    """The folders of a run of several seeds, or the run's own. A half-trained seed would spoil their mean."""
     found = [] if (out / "config.json").exists() else [path for path in out.glob("seed-*") if path.is_dir()]
-    return sorted(found, key=lambda path: (len(path.name), path.name)) or [out]
+    found.sort(key=lambda path: (len(path.name), path.name))
+    unfinished = [
+        path
+        for path in found
+        if (out / "run.json").exists() or (path / "run.json").exists()  # a shared copy has no records
+        if not ((selection_of(path) / "dev.json").exists() and (path / "config.json").exists())
+    ]
+    if found and unfinished == found:
+        raise InputError(f"{out}: no seed has finished; continue with --resume, or choose one, such as {found[0]}")
+    if unfinished:
+        say(f"{out}: left out {', '.join(path.name for path in unfinished)}, whose training has not finished")
+    return [path for path in found if path not in unfinished] or [out]
 
 
 def selection_of(folder: Path) -> Path:

@@ -1,6 +1,7 @@
 """One optimiser step, on one process or several."""
 
 import copy
+import re
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -17,6 +18,7 @@ from docgraph.devices import tensor_cores
 from docgraph.document import Document
 from docgraph.models import Recipe
 
+PRETRAINED = re.compile(r"members\.\d+\.encoder\.transformer\.")  # the weights that learn at `encoder_lr`
 Example = tuple[Any, Any, float]  # a model's input, its labels, and the scale of its loss
 
 
@@ -61,8 +63,10 @@ class Trainer:
         self.averaged = copy.deepcopy(model, frozen).eval()
         self.weights: list[Tensor] = list(trained.values())
         self.average: list[Tensor] = [self.averaged.get_parameter(name) for name in trained]
+        saved = {name for name in model.state_dict() if not name.endswith("table")}  # word vectors never change
+        self.buffers = {name: value for name, value in model.named_buffers() if name in saved}  # as a batch norm's
         groups = [
-            {"params": [trained[name] for name in trained if (".transformer." in name) == pretrained], "lr": lr}
+            {"params": [trained[n] for n in trained if bool(PRETRAINED.match(n)) == pretrained], "lr": lr}
             for pretrained, lr in ((False, recipe.lr), (True, recipe.encoder_lr))
         ]
         self.optimiser = torch.optim.Adam(groups, weight_decay=recipe.weight_decay, fused=True)
@@ -112,7 +116,8 @@ class Trainer:
 
     def state(self) -> dict[str, Tensor]:
         """All that steps change."""
-        return {"steps": torch.tensor(self.steps)} | {
+        buffers = {f"buffer.{name}": value.cpu().contiguous() for name, value in self.buffers.items()}
+        return {"steps": torch.tensor(self.steps), **buffers} | {
             f"{number}.{name}": value.detach().cpu().contiguous()
             for number, (weight, average) in enumerate(zip(self.weights, self.average, strict=True))
             for name, value in {"weight": weight, "average": average, **self.optimiser.state[weight]}.items()
@@ -125,4 +130,6 @@ class Trainer:
             weight.copy_(own.pop("weight"))
             average.copy_(own.pop("average"))
             self.optimiser.state[weight] = {name: value.to(weight.device, copy=True) for name, value in own.items()}
+        for name, value in self.buffers.items():
+            value.copy_(state[f"buffer.{name}"])
         return int(state["steps"])
