@@ -131,7 +131,7 @@ def test_eval_repeats_the_table_that_training_ends_with_from_any_folder(tmp_path
     assert main(toy_command(Path())) == 0
     _, table = capsys.readouterr().out.split("\n", 1)
     monkeypatch.chdir("runs")
-    assert main(["eval", "dhg-own", "--device", "cpu", "--backend", "reference"]) == 0
+    assert main(["eval", "dhg-own", "--device", "cpu", "--precision", "float32", "--backend", "reference"]) == 0
     assert capsys.readouterr().out.split("\n", 1)[1] == table
     assert "overall" in table
 

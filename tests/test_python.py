@@ -158,8 +158,9 @@ def test_the_adaptive_loss_is_atlops():
 
 
 def test_the_adaptive_head_learns():
-    settings = TINY | {"width": 16, "epochs": 8, "dropout": 0, "context_head": True}
-    assert docgraph.evaluate(docgraph.train(toy_corpus(40), DEV, loss="adaptive", **settings), TEST)["f1"] > 90
+    settings = TINY | {"width": 16, "epochs": 10, "dropout": 0, "context_head": True}
+    trained = docgraph.train(toy_corpus(40), toy_corpus(20, seed=1), loss="adaptive", **settings)
+    assert docgraph.evaluate(trained, TEST)["f1"] > 90
 
 
 class Sure(Head):

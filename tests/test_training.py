@@ -54,7 +54,7 @@ def contents(folder):
 
 def scores(capsys, *arguments):
     capsys.readouterr()
-    assert main(["eval", "--json", "--device", "cpu", *arguments]) == 0
+    assert main(["eval", "--json", "--device", "cpu", "--precision", "float32", *arguments]) == 0
     return json.loads(capsys.readouterr().out)
 
 
