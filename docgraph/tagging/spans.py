@@ -44,8 +44,7 @@ def encode(document: Document, types: Sequence[str]) -> Index:
 def room(documents: Sequence[Document]) -> Index:
     """For each token, how many its sentence has from it on."""
     lengths = sentence_lengths(documents)
-    ends = np.repeat(np.cumsum(lengths, dtype=np.int64), lengths)
-    return ends - np.arange(len(ends), dtype=np.int64)
+    return (np.repeat(np.cumsum(lengths), lengths) - np.arange(lengths.sum())).astype(np.int64)
 
 
 def sentence_lengths(documents: Sequence[Document]) -> Index:
