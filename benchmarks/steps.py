@@ -77,7 +77,7 @@ def _loss_and_gradient(trainer: Trainer, examples: list[Example]) -> list[Tensor
     dropouts = [module for module in trainer.model.modules() if isinstance(module, torch.nn.Dropout)]
     for module in dropouts:
         module.eval()
-    with tensor_cores("float32"):
+    with tensor_cores("float32", trainer.weights[0].device):
         loss = trainer.backward(examples)
     trainer.model.train()
     return [loss, torch.cat([weight.grad.flatten() for weight in trainer.weights if weight.grad is not None])]

@@ -48,17 +48,20 @@ def cpu_has_bfloat16() -> bool:
 
 
 @contextmanager
-def tensor_cores(precision: str) -> Iterator[None]:
+def tensor_cores(precision: str, device: torch.device) -> Iterator[None]:
     """Let a GPU's float32 products use TF32, unless the exact path is asked for."""
-    switches: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.rnn]
-    before = [switch.fp32_precision for switch in switches]
-    for switch in switches:
-        switch.fp32_precision = "ieee" if precision == "float32" else "tf32"
+    if device.type != "cuda":
+        yield
+        return
+    # Read by the newer names and set by the older: any other way, torch or its compiler objects to a mixture.
+    backends: Any = torch.backends
+    matmul, cudnn = backends.cuda.matmul, backends.cudnn
+    before = matmul.fp32_precision == "tf32", cudnn.rnn.fp32_precision == "tf32"
+    matmul.allow_tf32 = cudnn.allow_tf32 = precision != "float32"
     try:
         yield
     finally:
-        for switch, value in zip(switches, before, strict=True):
-            switch.fp32_precision = value
+        matmul.allow_tf32, cudnn.allow_tf32 = before
 
 
 class Parcel(NamedTuple):

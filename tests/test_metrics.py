@@ -130,7 +130,7 @@ def test_threshold_lies_midway_and_never_splits_a_tie():
     doc = document(["a b c d"], "abR", "acR")
     found = predict(doc, (*"abR", 0.8), (*"acR", 0.4), (*"adR", 0.4), (*"bcR", 0.2))
     assert Scorer().best_threshold([doc], [found]) == approx((0.3, 80))
-    assert Scorer().best_threshold([doc], [found[:2]]) == (0.4, 100)
+    assert Scorer().best_threshold([doc], [found[:2]], floor=0.1) == (0.25, 100)
 
 
 @pytest.mark.parametrize("scorer", [Scorer(), Scorer(undirected=True), Scorer(mesh=MESH)])

@@ -23,7 +23,7 @@ from safetensors.torch import load_file
 import docgraph
 from docgraph import progress
 from docgraph.cli import main
-from docgraph.devices import Parcel
+from docgraph.devices import Parcel, tensor_cores
 from docgraph.models import Head, Layout, Network, Recipe
 
 ROOT = Path(__file__).parents[1]
@@ -273,6 +273,17 @@ def test_a_batch_moves_in_three_tensors(name):
     parcel = Parcel.pack(batch)
     assert len(parcel.tensors) <= 3
     assert torch.equal(made.scores(parcel.open(torch.device("cpu"))), made.scores(batch))
+
+
+@pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16"])
+def test_a_gpu_gets_tf32_unless_the_exact_path_is_asked_for(precision):
+    def switches():
+        return torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
+
+    before = switches()
+    with tensor_cores(precision, torch.device("cuda")):
+        assert switches() == (precision != "float32",) * 2
+    assert switches() == before
 
 
 def test_the_reference_imports_nothing_of_the_application():

@@ -30,7 +30,7 @@ def _whole(model: Model, threshold: float, documents: Sequence[Document]) -> lis
     results: list[list[Prediction]] = [[] for _ in documents]
     for numbers in _batches(model, documents):
         layout = Layout([documents[number] for number in numbers], model.schema)
-        with tensor_cores(model.precision):
+        with tensor_cores(model.precision, model.device):
             scores = model.scores(to_device(model.batch(layout), model.device)).cpu().numpy()  # [P, R]
         pairs, relations = np.nonzero(scores >= np.float64(threshold))
         order = np.argsort(-scores[pairs, relations], kind="stable")

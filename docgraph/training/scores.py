@@ -84,9 +84,12 @@ class Scorer:
         return _measure([o for o in self._outcomes(document, predictions) if not o.ignored])["f1"]
 
     def best_threshold(
-        self, documents: Sequence[Document], predictions: Sequence[Sequence[Prediction]]
+        self, documents: Sequence[Document], predictions: Sequence[Sequence[Prediction]], floor: float = 0.0
     ) -> tuple[float, float]:
-        """The cut `score >= threshold` with the best F1, and that F1. It is (0.5, 0) when nothing is correct."""
+        """The cut `score >= threshold` with the best F1, and that F1. It is (0.5, 0) when nothing is correct.
+
+        It lies midway between two scores, or between the lowest and the `floor` below which none was given.
+        """
         scores, correct, total = [], [], 0
         for document, found in zip(documents, predictions, strict=True):
             gold, ignored = self._gold(document), self._ignored_pairs(document)
@@ -100,7 +103,7 @@ class Scorer:
         cuts, level = np.unique(-np.array(scores, dtype=np.float64), return_inverse=True)  # equal scores stay together
         f1 = 200 * np.bincount(level, weights=correct).cumsum() / (np.bincount(level).cumsum() + total)
         best = int(f1.argmax())
-        return float(-cuts[best : best + 2].mean()), float(f1[best])
+        return float(-np.append(cuts, -floor)[best : best + 2].mean()), float(f1[best])
 
     def _evidence_f1(self, documents: Sequence[Document], predictions: Sequence[Sequence[Prediction]]) -> float:
         """DocRED's: over the sentences cited for all predictions, of which only a correct one's can be right."""

@@ -100,7 +100,7 @@ class Trainer:
 
     def step(self, examples: list[Example]) -> Tensor:
         """Learn from one batch. The host never waits for a GPU."""
-        with tensor_cores(self.recipe.precision):
+        with tensor_cores(self.recipe.precision, self.weights[0].device):
             loss = self.backward(examples)
         if self.recipe.clip:  # the loss is the mean over members, whose norms add as squares
             limit = self.recipe.clip / self.recipe.members**0.5

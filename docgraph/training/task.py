@@ -51,7 +51,7 @@ class RelationTask:
     def score(self, model: Model) -> dict[str, Any]:
         if not self.dev:
             return {}
-        threshold, f1 = self.scorer.best_threshold(self.dev, predict(model, self.dev, FLOOR))
+        threshold, f1 = self.scorer.best_threshold(self.dev, predict(model, self.dev, FLOOR), FLOOR)
         return {"dev_f1": f1, "threshold": threshold}
 
     def save(self, model: Model, line: dict[str, Any], folder: Path) -> None:
