@@ -44,11 +44,11 @@ def encode(document: Document, types: Sequence[str]) -> Index:
 def room(documents: Sequence[Document]) -> Index:
     """For each token, how many its sentence has from it on."""
     lengths = sentence_lengths(documents)
-    return (np.repeat(np.cumsum(lengths), lengths) - np.arange(lengths.sum())).astype(np.int64)
+    return np.repeat(np.cumsum(lengths), lengths) - np.arange(lengths.sum())
 
 
 def sentence_lengths(documents: Sequence[Document]) -> Index:
-    steps = np.diff(np.array([border for document in documents for border in document.borders], np.int64))
+    steps: np.ndarray = np.diff(np.array([border for document in documents for border in document.borders], np.int64))
     return steps[steps > 0]  # the others lead to the next document
 
 
