@@ -46,7 +46,7 @@ def predict_by_passage(
 
 
 def passages(document: Document, whole: int = WHOLE) -> list[Passage]:
-    """Runs of sentences that cover the document, and a bridge over each cut, for the pairs that the cut parted."""
+    """Runs of sentences that cover the document, and bridges over the cuts, for the pairs that these parted."""
     if len(document.tokens) <= whole or len(document.entities) <= FEW:
         return [Passage(document, 0)]
     sentence_of = np.repeat(np.arange(len(document.borders) - 1), np.diff(document.borders)).tolist()
@@ -58,8 +58,9 @@ def passages(document: Document, whole: int = WHOLE) -> list[Passage]:
     parts = [Passage(_excerpt(document, mentions, start, end), start) for start, end in pairwise(cuts)]
     ids = [frozenset(entity.id for entity in part.document.entities) for part in parts]
     for before, cut, after, left, right in zip(cuts, cuts[1:], cuts[2:], ids, ids[1:], strict=False):
-        start, end = max(before, cut - BRIDGE), min(after, cut + BRIDGE)
-        parts.append(Passage(_excerpt(document, mentions, start, end), start, (left, right)))
+        if left & right:  # otherwise the topic has changed, and a bridge would only blame bystanders
+            start, end = max(before, cut - BRIDGE), min(after, cut + BRIDGE)
+            parts.append(Passage(_excerpt(document, mentions, start, end), start, (left, right)))
     return parts
 
 

@@ -91,9 +91,15 @@ def test_a_pair_that_only_filler_parts_is_scored(others):
     assert ("Warfarin", "Bleeding") in {(p.head.id, p.tail.id) for p in found}
 
 
-def test_neighbours_on_either_side_of_a_cut_are_scored():
-    found = {(p.head.id, p.tail.id) for p in docgraph.load("cdr").predict(topics(12), threshold=0)}
-    assert found == {(f"Zorb{a}", f"gout{b}") for a in range(12) for b in range(12) if abs(a - b) <= 1}
+def test_neighbours_across_a_cut_are_scored_where_the_passages_share_an_entity():
+    document = topics(12)
+    mentions = [(m.start_char, m.end_char, e.type, e.id) for e in document.entities for m in e.mentions]
+    for topic in 3, 4:
+        at = document.text.index(" caused", document.text.index(f"Zorb{topic}")) + 1
+        mentions.append((at, at + 6, "Chemical", "shared"))
+    found = docgraph.load("cdr").predict(docgraph.build_document("long", document.text, mentions), threshold=0)
+    apart = {(p.head.id, p.tail.id) for p in found if p.head.id != "shared" and p.head.id[4:] != p.tail.id[4:]}
+    assert apart == {("Zorb3", "gout4"), ("Zorb4", "gout3")}
 
 
 def test_a_model_that_learnt_from_long_documents_reads_them_whole():

@@ -30,9 +30,10 @@ def train(data: Corpora, selection: bool, seed: int) -> Checkpoint:
     student.own.requires_grad_(False)  # with these, it would learn the abstracts by heart
     early = [(cdr, 0.6), (data.biored, 0.8), (data.distant, 1.0), (data.silent, 0.2)]
     late = [(cdr, 1.0), (data.biored, 0.8), (data.distant, 0.35), (data.silent, 0.07)]
-    learn(student, lessons, course(rng, *[early] * 2, *[late] * 11), short_texts=10, lr=1.5e-3, dropout=0.35)
+    rounds = [early] * 2 + [late] * 11
+    learn(student, lessons, course(rng, *rounds), short_texts=10, lr=1.5e-3, dropout=0.35)
     seen = set(map(fingerprint, labelled + data.silent))
-    return Checkpoint(student.finished(), THRESHOLD, shown=["CID"], refit=not selection, corpus="cdr", seen=seen)
+    return Checkpoint(student.finished(), THRESHOLD, ["CID"], len(rounds), refit=not selection, corpus="cdr", seen=seen)
 
 
 def main() -> None:

@@ -96,7 +96,8 @@ def learn(
     rng = np.random.default_rng(lessons.rng.getrandbits(32))
     for group in progress(abstracts, "training", "steps", len(abstracts)):
         documents = [*map(lessons.abstract, group), *lessons.short_texts(short_texts)]
-        trainer.step([(*task.example(documents, rng), 1 / RECIPE.batch_size)])
+        batch, labels = task.example(documents, rng)
+        trainer.step([(batch, labels, 1 / RECIPE.batch_size)])
     student.load_state_dict(trainer.averaged.state_dict())
 
 
