@@ -74,6 +74,8 @@ def test_the_ready_models_predictions_score_what_eval_and_its_card_say(tmp_path,
     f1 = 200 * len(gold & found) / (len(gold) + len(found))
     assert main(["eval", "cdr", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["f1"] == pytest.approx(f1)
-    stated = re.search(r"\| CDR, each abstract alone \|.*\| ([\d.]+) \|\n", (READY / "cdr" / "README.md").read_text("utf-8"))
+    stated = re.search(
+        r"\| CDR, each abstract alone \|.*\| ([\d.]+) \|\n", (READY / "cdr" / "README.md").read_text("utf-8")
+    )
     assert float(stated[1]) == pytest.approx(f1, abs=0.15)  # another CPU may move a pair across the threshold
     assert f1 >= 61
