@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-AMD = getattr(torch.cpu, "get_capabilities", dict)().get("sse4a", False)  # no other maker has these instructions
+AMD = hasattr(torch.cpu, "get_capabilities") and torch.cpu.get_capabilities().get("sse4a")  # no other maker has it
 SLOW_MKL = ONEDNN and torch.backends.mkl.is_available() and AMD
 LEAST = 64  # of each size of a float32 product, below which converting to oneDNN's tensors costs more than it gains
 
