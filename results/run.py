@@ -1,7 +1,7 @@
 """Run rows of docs/results.md, keep each seed's scores in results/runs/, and write the tables anew.
 
 python -m results.run                       lists the rows, with their flags and the seeds that have been run
-python -m results.run ROW... [--seed N...]  runs them; any other flag, such as --parser or --dev, goes to train.py
+python -m results.run ROW... [--seed N...]  runs them; any other flag after them, such as --parser, goes to train.py
 python -m results.run --tables              only writes the tables
 """
 

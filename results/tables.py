@@ -115,7 +115,7 @@ TABLES: dict[str, Callable[[], Table]] = {
 def filled(page: str) -> str:
     def table(match: re.Match[str]) -> str:
         header, *body = TABLES[match[1]]()
-        lines = [f"| {' | '.join(cell.strip() for cell in line)} |".replace("|  |", "| |") for line in (header, *body)]
+        lines = ["|" + "".join(f" {cell.strip()}".rstrip() + " |" for cell in line) for line in (header, *body)]
         return "\n".join([f"<!-- {match[1]} -->", "", lines[0], "|---" * len(header) + "|", *lines[1:], ""])
 
     return re.sub(r"<!-- ([\w-]+) -->\n(?:\n(?:\|.*\n)+)?", table, page)

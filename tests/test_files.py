@@ -179,7 +179,8 @@ def test_memory_does_not_grow_with_the_file(tmp_path, format):
         finally:
             tracemalloc.stop()
 
-    assert peak(1000) - peak(500) < 500 * 200  # a document, if kept, would take over 1,000 bytes
+    # Both files fill several of the reader's buffers. A document, if kept, would take over 1,000 bytes.
+    assert peak(1500) - peak(1000) < 500 * 200
 
 
 def check(results):
