@@ -9,9 +9,10 @@ from equations import candidates
 from factories import SCHEMA, SHORT, TANGLED, logits, model, toy_corpus
 from factories import trainer as training
 
+from docgraph.devices import Parcel
 from docgraph.document import Relation
 from docgraph.models.batch import Layout
-from docgraph.training.loop import shuffled_batches
+from docgraph.training.loop import Steps, shuffled_batches
 from docgraph.training.scores import Scorer
 from docgraph.training.task import labels, noisy_tokens, rare_words
 
@@ -69,6 +70,16 @@ def test_an_epoch_has_each_document_once_in_batches_of_like_length(rng):
     assert first != second
     assert sorted(d.id for batch in first for d in batch) == sorted(d.id for d in documents)
     assert sum(len({len(d.tokens) for d in batch}) > 1 for batch in first) <= 2  # there are three lengths
+
+
+def test_batches_built_ahead_by_other_processes_are_those_built_inline(monkeypatch):
+    trainer = training(model("dhg", masking=0.5).eval())
+    steps, cpu = Steps(trainer.examples, [[SHORT], [TANGLED, SHORT], [TANGLED]], (1, 2)), torch.device("cpu")
+    arrive = Parcel.open
+    monkeypatch.setattr(Parcel, "open", lambda parcel, _: arrive(parcel, cpu))  # the meta device keeps no values
+    ahead, inline = ([trainer.backward(each).item() for each in steps.on(on)] for on in (torch.device("meta"), cpu))
+    assert ahead == pytest.approx(inline, rel=1e-6)
+    assert len(set(ahead)) == 3
 
 
 def test_the_learning_rate_rises_and_then_falls(rng):
