@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from docgraph.errors import InputError
+from docgraph.ops.dense import AMD
 
 Record = TypeVar("Record")
 
@@ -40,11 +41,12 @@ def choose_precision(name: str, device: torch.device, transformer: bool) -> str:
         return name
     if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
         return "bfloat16" if transformer else "tf32"
-    return "bfloat16" if device.type == "cpu" and cpu_has_bfloat16() else "float32"
+    return "bfloat16" if device.type == "cpu" and bfloat16_pays() else "float32"
 
 
-def cpu_has_bfloat16() -> bool:
-    return torch.cpu._is_avx512_bf16_supported()
+def bfloat16_pays() -> bool:
+    """Without AMX, an Intel processor that has bfloat16 multiplies in it at half the speed of float32."""
+    return torch.cpu._is_avx512_bf16_supported() and bool(AMD or torch.cpu._is_amx_tile_supported())
 
 
 @contextmanager

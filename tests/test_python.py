@@ -23,7 +23,7 @@ from safetensors.torch import load_file
 import docgraph
 from docgraph import progress
 from docgraph.cli import main
-from docgraph.devices import Parcel, tensor_cores
+from docgraph.devices import Parcel, choose_precision, tensor_cores
 from docgraph.models import Head, Layout, Network, Recipe
 
 ROOT = Path(__file__).parents[1]
@@ -273,6 +273,17 @@ def test_a_batch_moves_in_three_tensors(name):
     parcel = Parcel.pack(batch)
     assert len(parcel.tensors) <= 3
     assert torch.equal(made.scores(parcel.open(torch.device("cpu"))), made.scores(batch))
+
+
+@pytest.mark.parametrize(
+    ("bfloat16", "amd", "amx", "chosen"),
+    [(1, 1, 0, "bfloat16"), (1, 0, 1, "bfloat16"), (1, 0, 0, "float32"), (0, 1, 0, "float32")],
+)
+def test_a_cpu_gets_bfloat16_where_that_is_faster(bfloat16, amd, amx, chosen, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bfloat16)
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: amx)
+    monkeypatch.setattr("docgraph.devices.AMD", amd)
+    assert choose_precision("auto", torch.device("cpu"), False) == chosen
 
 
 @pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16"])
