@@ -42,7 +42,7 @@ class Plain(nn.Module):
 
     def example(self, documents: Sequence[Document], rng: np.random.Generator) -> tuple[Batch, Labels]:
         layout = Layout(documents, self.inner.schema)
-        words = self.member.encoder.inputs(layout, layout.tokens, self.inner.vocabulary)
+        pieces, _, tags = self.member.encoder.inputs(layout, layout.tokens, self.inner.vocabulary)
         first = layout.mention_start[layout.first_mention]
         arrays = {
             "mention_words": np.stack(layout.mention_words),
@@ -53,7 +53,7 @@ class Plain(nn.Module):
         }
         batch: Batch = {name: torch.as_tensor(array) for name, array in arrays.items()}
         # The benchmark's vocabulary has one piece for each word.
-        batch |= {name: getattr(words, name)[words.rows] for name in ("pieces", "types", "numbers")}
+        batch |= {"pieces": pieces[tags.rows], "types": tags.types[tags.rows], "numbers": tags.numbers[tags.rows]}
         sizes = {"mentions": len(layout.mention_entity), "entities": len(layout.entities)}
         sizes |= {"sentences": len(layout.sentence_start)}
         return batch | sizes | {"lengths": layout.lengths.tolist()}, labels(layout, self.inner.schema, Scorer())

@@ -99,7 +99,7 @@ class Workload:
 
     @classmethod
     def load(cls, model: str, corpus: str, parser: str | None) -> "Workload":
-        recipe = PARTS[model].recipes["default"].adapted("default", corpus)
+        recipe = PARTS[model].recipes["default"]  # as for a user's own corpus
         real = corpora._find(corpus, corpora.SPLITS[corpus]["train"]) is not None
         documents = corpora.load(corpus, "train") if real else generate(SHAPES[corpus], 512)
         source = f"the real {corpus} training set" if real else f"generated documents shaped like {corpus}'s"
@@ -133,7 +133,7 @@ class Workload:
         model = Model(recipe, self.schema, Vocabulary(tokenizer), torch.from_numpy(table))
         trainer = Trainer(RelationTask(Checkpoint(model.to(device)), self.documents, [], Scorer()), recipe, 10**6)
         trainer.step(trainer.examples(self.documents[:1], np.random.default_rng(0)))  # allocates the optimiser's state
-        trainer.optimiser.zero_grad()
+        model.zero_grad()
         return trainer
 
 

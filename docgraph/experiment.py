@@ -260,7 +260,7 @@ def _base(recipe: Recipe, types: Iterable[str], documents: list[Document]) -> tu
         tokenizer, table = load_vectors(recipe.vectors, recipe.vector_width, words)
         base = torch.from_numpy(table)
     else:
-        tokenizer, base = pretrained.load(recipe.encoder)
+        tokenizer, base = pretrained.load(recipe.encoder, recipe.lstm_on_layer)
     vocabulary = Vocabulary(tokenizer)
     vocabulary.check_reads(words, recipe.vectors if recipe.encoder == "lstm" else recipe.encoder)
     return vocabulary, base

@@ -14,12 +14,16 @@ class Row(NamedTuple):
 DHG, GCGCN, GDA = "--model dhg --data cdr", "--model gcgcn --data docred", "--model dhg --data gda --recipe paper"
 NO_GRAPH = "--set structure_layers=0 reasoning_layers=0"
 DHG_BERT = (
-    "--encoder google-bert/bert-base-uncased --epochs 5 "
-    "--set frozen_layers=6 encoder_dropout=false lr=5e-4 encoder_lr=1e-4 average=0.99"
+    "--encoder google-bert/bert-base-uncased --epochs 4 --set frozen_layers=10 encoder_dropout=false masking=0 "
+    "batch_size=8 lr=1e-3 muon_lr=3e-3 encoder_lr=2e-4 average=0.98"
 )
 GCGCN_BERT = (
     "--encoder google-bert/bert-base-cased --epochs 5 "
     "--set frozen_layers=8 encoder_dropout=false batch_size=4 lr=1e-3 encoder_lr=1.5e-4 dropout=0.15"
+)
+GCGCN_BEST = (
+    "--recipe best --encoder FacebookAI/roberta-base --epochs 8 "
+    "--set lstm_on_layer=10 frozen_layers=10 masking=0 batch_size=16 muon_lr=4e-3 average=0.98"
 )
 ALONE = f"{DHG} --no-refit"
 PRETRAIN = f"{DHG} --train {{chemdisgene}} --epochs 2"
@@ -78,6 +82,7 @@ _BERT, _DISTANT = f"{GCGCN} {GCGCN_BERT}", f"{GCGCN} {GCGCN_BERT} --distant --ep
 DOCRED = {
     "gcgcn-lstm": Row("GCGCN-LSTM", GCGCN, "53.05 / 51.14", 3),
     "gcgcn-best": Row("`best`", f"{GCGCN} --recipe best"),
+    "gcgcn-best-roberta": Row("`best` on RoBERTa", f"{GCGCN} {GCGCN_BEST}"),
     "gcgcn-bert": Row("GCGCN-BERT", _BERT, "57.35 / 55.43"),
     "gcgcn-pretrained": Row("with pre-training", f"{_BERT} --init {{0}}", "62.07 / 55.04", 1, (_DISTANT,)),
     "gcgcn-curriculum": Row(

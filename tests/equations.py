@@ -44,16 +44,25 @@ def lstm(module, inputs, direction=""):
     return states
 
 
-def encode(model, document):
-    """DHG sections 3.1 and 3.2."""
+def coreference(document, number, ranked):
+    if not ranked:
+        return number
+    own = document.entities[number]
+    rivals = [(-len(entity.mentions), n) for n, entity in enumerate(document.entities) if entity.type == own.type]
+    return sorted(rivals).index((-len(own.mentions), number))
+
+
+def encode(model, document, vectors=None):
+    """DHG sections 3.1 and 3.2, on the table's word vectors or on others."""
     encoder, without = model.members[0].encoder, model.recipe.without
-    inputs = []
-    for place, token in enumerate(document.tokens):
-        x = mean(encoder.table[row] for row in model.vocabulary.tokenizer.encode(token).ids)
+    inputs, encoder, pieces = [], getattr(encoder, "reader", encoder), model.vocabulary.tokenizer.encode
+    for place, x in enumerate(vectors or [mean(encoder.table[row] for row in pieces(t).ids) for t in document.tokens]):
         if "augmentation" not in without:
             owners = [n for n, e in enumerate(document.entities) if any(m.start <= place < m.end for m in e.mentions)]
             kind = 1 + model.schema.entity_types.index(document.entities[owners[0]].type) if owners else 0
-            number = 1 + owners[0] % (len(encoder.numbers) - 1) if owners else 0
+            number = (
+                1 + coreference(document, owners[0], model.recipe.ranked) % (len(encoder.numbers) - 1) if owners else 0
+            )
             x = torch.cat([x, encoder.types[kind], encoder.numbers[number]])
         inputs.append(x)
     if "lstm" not in without:

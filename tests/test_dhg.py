@@ -3,7 +3,10 @@ from itertools import pairwise
 import pytest
 import torch
 from equations import classify, encode, mean, sentence_of
-from factories import ABLATIONS, CROWDED, SHORT, TANGLED, logits, model
+from factories import ABLATIONS, CROWDED, SCHEMA, SHORT, TANGLED, document, logits, model
+
+from docgraph.models.batch import Layout
+from docgraph.models.encoders import ranks
 
 
 def edge_rules(document):
@@ -112,3 +115,9 @@ def test_each_tier_has_the_layers_asked_for(structure, reasoning):
 
 def test_without_a_parser_there_are_no_dependency_edges():
     assert_equals_the_paper(model("dhg", parser="none").double(), [SHORT, TANGLED])
+
+
+def test_ranked_coreference_numbers_go_by_type_then_mentions_then_place():
+    assert_equals_the_paper(model("dhg", ranked=True).double(), [SHORT, CROWDED, TANGLED])
+    entities = [("a", "Drug", (0, 1)), ("b", "Illness", (1, 2)), ("c", "Drug", (2, 3), (4, 5)), ("d", "Drug", (3, 4))]
+    assert ranks(Layout(2 * [document("a b c d c", entities)], SCHEMA)).tolist() == 2 * [1, 0, 0, 2]

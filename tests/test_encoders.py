@@ -4,6 +4,7 @@ import pickle
 import shutil
 from dataclasses import replace
 
+import equations
 import numpy as np
 import pytest
 import torch
@@ -67,7 +68,7 @@ def encode(made, documents):
 
 def recorded(made, documents, tokens=None):
     """The pieces that the transformer is given."""
-    groups, _ = made.batch(Layout(documents, SCHEMA), tokens).words
+    groups, *_ = made.batch(Layout(documents, SCHEMA), tokens).words
     return groups[0].pieces.tolist()
 
 
@@ -127,7 +128,7 @@ def test_windows_cover_a_long_document_and_each_word_is_read_in_its_most_central
 def test_a_token_without_pieces_keeps_its_place(folder):
     made, plain = model("dhg", encoder=folder), document("mirex a a gout a")
     blank = replace(plain, tokens=("mirex", "", "\xa0\u200b", "gout", " "))
-    [windows], word_mean = made.batch(Layout([blank], SCHEMA)).words
+    [windows], word_mean, _ = made.batch(Layout([blank], SCHEMA)).words
     read = word_mean(windows.pieces[:, None].float())[:, 0]  # each word's mean piece number
     assert read[[0, 3]].tolist() == [*made.vocabulary.pieces("mirex"), *made.vocabulary.pieces(" gout")]
     assert encode(made, [replace(plain, tokens=("",) * 5)]).isfinite().all()
@@ -188,9 +189,23 @@ def test_accumulation_gives_the_whole_batchs_gradients(folder):
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
 
 
-def test_more_frozen_layers_than_there_are_is_refused(folder):
-    with pytest.raises(InputError, match="fewer than 3 layers"):
-        model("dhg", encoder=folder, frozen_layers=3)
+@pytest.mark.parametrize("setting", ["frozen_layers", "lstm_on_layer"])
+def test_more_layers_than_there_are_is_refused(folder, setting):
+    with pytest.raises(InputError, match=f"fewer than 3 layers: lower {setting}"):
+        model("dhg", encoder=folder, **{setting: 3})
+
+
+def test_the_lstm_reads_one_layer_of_the_hubs_own_model_and_its_checkpoint_has_no_later_one(folder, tmp_path):
+    read = document("a mirex gout mirex", [("mirex", "Drug", (1, 2), (3, 4)), ("gout", "Illness", (2, 3))])
+    checkpoint.save(checkpoint.Checkpoint(model("gcgcn", encoder=folder, lstm_on_layer=1)), tmp_path)
+    made = checkpoint.load(tmp_path).model.double()
+    inputs = transformers.AutoTokenizer.from_pretrained(folder)(" ".join(read.tokens), return_tensors="pt")
+    hubs = transformers.AutoModel.from_pretrained(folder).double()
+    states = hubs(**inputs, output_hidden_states=True).hidden_states[1][0]
+    states = hubs.final_norm(states) if hubs.config.model_type == "modernbert" else states
+    vectors = [states[slice(*inputs.word_to_tokens(word))].mean(0) for word in range(4)]
+    torch.testing.assert_close(encode(made, [SHORT, read])[-4:], torch.stack(equations.encode(made, read, vectors)))
+    assert made.base.config.num_hidden_layers == 1
 
 
 def test_a_checkpoint_needs_nothing_of_its_encoders_folder(folder, tmp_path):

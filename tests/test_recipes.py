@@ -64,6 +64,7 @@ def test_a_setting_takes_its_fields_type(text, name, value):
         ("width", "whole number"),
         ("width=1.5", "whole number"),
         ("decay=maybe", "true or false"),
+        ("lstm_on_layer=8", "name one with --encoder"),
         ("width=0", "at least 1"),
         ("width=6", "multiple of 4"),
         ("lr=-1", "at least 0"),

@@ -13,6 +13,7 @@ from docgraph.devices import Parcel
 from docgraph.document import Relation
 from docgraph.models.batch import Layout
 from docgraph.training.loop import Steps, shuffled_batches
+from docgraph.training.muon import Muon
 from docgraph.training.scores import Scorer
 from docgraph.training.task import labels, noisy_tokens, rare_words
 
@@ -86,9 +87,36 @@ def test_the_learning_rate_rises_and_then_falls(rng):
     trainer = training(model("dhg", lr=0.01, epochs=10, warmup=0.2, decay=True), [SHORT])
     rates = []
     for _ in range(10):
-        rates.append(trainer.optimiser.param_groups[0]["lr"] / 0.01)
+        rates.append(trainer.optimisers[0].param_groups[0]["lr"] / 0.01)
         trainer.step(trainer.examples([SHORT], rng))
     assert rates == pytest.approx([1 / 2, 1, 1, 7 / 8, 6 / 8, 5 / 8, 4 / 8, 3 / 8, 2 / 8, 1 / 8])
+
+
+def test_muon_takes_the_steps_of_torchs_own_on_each_matrix_of_a_stack():
+    torch.manual_seed(0)
+    ours = [torch.zeros(shape) for shape in ((2, 12, 8), (12, 8), (8, 20))]
+    theirs = [torch.zeros(shape) for shape in ((12, 8), (12, 8), (12, 8), (8, 20))]
+    optimisers = (
+        Muon(ours, 0.1, torch.float32),
+        torch.optim.Muon(theirs, 0.1, weight_decay=0, momentum=0.9, ns_steps=4, adjust_lr_fn="match_rms_adamw"),
+    )
+    for _ in range(3):
+        for weight in ours:
+            weight.grad = torch.randn_like(weight)
+        for weight, gradient in zip(theirs, [*ours[0].grad, ours[1].grad, ours[2].grad], strict=True):
+            weight.grad = gradient.clone()
+        for optimiser in optimisers:
+            optimiser.step()
+    torch.testing.assert_close([*ours[0], *ours[1:]], theirs, rtol=0, atol=0.004)  # torch's is in bfloat16
+    assert all(weight.std() > 0.03 for weight in ours)
+
+
+def test_muon_trains_the_inner_matrices_and_adam_the_rest():
+    made = model("gcgcn", width=32, vector_width=32, muon_lr=0.01)
+    owners = training(made).owners
+    by_muon = {name for name, weight in made.members[0].named_parameters() if isinstance(owners[weight], Muon)}
+    assert {"encoder.lstm.weight_hh_l0", "encoder.project.weight", "network.merge.weight"} <= by_muon
+    assert not {"encoder.table", "encoder.numbers", "encoder.project.bias", "head.classifier.ee"} & by_muon
 
 
 def test_gradients_are_clipped(rng):

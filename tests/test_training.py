@@ -106,10 +106,10 @@ def test_a_seed_repeats_a_run_exactly_alone_or_among_others(name, command):
     assert log("both/seed-1") != log("both/seed-2")
 
 
-@pytest.mark.parametrize("extra", [[], ["--model", "gcgcn", "--refit", "--seed", "1", "2"]], ids=["plain", "protocol"])
+@pytest.mark.parametrize("extra", ["--set width=32 muon_lr=0.01", "--model gcgcn --refit --seed 1 2"])
 def test_a_run_stopped_at_any_write_resumes_to_the_same_files(extra, command, monkeypatch):
     """A full disk stops the first attempt at its first write, the second at its second, and so on."""
-    command += [*extra, "--set", "warmup=0.3", "decay=true"]
+    command += [*extra.split(), "--set", "warmup=0.3", "decay=true"]
     assert main([*command, "--out", "whole"]) == 0
     for moment in count():
         writes = count()

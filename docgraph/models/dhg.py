@@ -31,6 +31,9 @@ PUBLISHED = {  # (with an LSTM, corpus, split): F1 overall, within sentences and
     (True, "gda", "test"): (82.2, 85.4, 52.4),
     (False, "gda", "test"): (83.1, 85.6, 58.8),
 }
+ON_CDR: dict[str, Any] = dict(  # chosen on its dev set; a smaller corpus needs more steps than these give
+    ranked=True, epochs=8, batch_size=16, lr=2e-3, muon_lr=6e-3, warmup=0.05, decay=True, masking=0.3, average=0.98
+)
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Settings(Recipe):
         recipe = super().adapted(name, corpus)
         if corpus == "docred":  # Wikipedia text, where names tell much
             return replace(recipe, masking=0.0, parser=recipe.parser.removesuffix(":genia"))
+        if corpus == "cdr" and name in ("default", "best") and self.encoder == "lstm":
+            return replace(recipe, **ON_CDR)
         return replace(recipe, vectors="random", lr=1e-4) if (name, corpus) == ("paper", "gda") else recipe
 
     def published(self, corpus: str | None, split: str) -> dict[str, Any] | None:

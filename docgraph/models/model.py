@@ -42,7 +42,7 @@ class Member(nn.Module):
         self.encoder = (
             LSTMEncoder(recipe, base, len(schema.entity_types))
             if recipe.encoder == "lstm"
-            else TransformerEncoder(recipe, copy.deepcopy(base))
+            else TransformerEncoder(recipe, copy.deepcopy(base), len(schema.entity_types))
         )
         self.network: Network = part(recipe.model, Network, own)(recipe, schema)
         self.head: Head = part(recipe.loss, Head, own)(recipe, schema, self.network)

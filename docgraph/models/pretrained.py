@@ -10,13 +10,19 @@ from tokenizers import Tokenizer
 from docgraph.errors import InputError
 
 
-def load(name: str) -> tuple[Tokenizer, Any]:
-    """The tokenizer, which neither pads nor truncates, and the transformer in float32."""
+def load(name: str, layers: int = 0) -> tuple[Tokenizer, Any]:
+    """The tokenizer, which neither pads nor truncates, and the transformer in float32: whole, or its first `layers`."""
     from transformers import AutoModel
 
     try:
         with _quiet():
             config = _config(name)
+            if layers > config.num_hidden_layers:
+                raise InputError(f"{name} has fewer than {layers} layers: lower lstm_on_layer")
+            if layers:
+                config.num_hidden_layers = layers
+                if kinds := getattr(config, "layer_types", None):  # ModernBERT's local and global attention
+                    config.layer_types = kinds[:layers]
             tokenizer = _tokenizer(name, config)
             transformer, report = AutoModel.from_pretrained(
                 name, config=config, dtype=torch.float32, output_loading_info=True

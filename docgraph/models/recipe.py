@@ -15,8 +15,10 @@ class Recipe:
     # The architecture
     model: str = ""  # dhg, gcgcn, or the name of your own class
     encoder: str = "lstm"  # or a BERT-like hub name or folder
+    lstm_on_layer: int = 0  # the BiLSTM reads this layer of that transformer, whose later layers are dropped
     vectors: str = "google-bert/bert-base-uncased"  # the LSTM's: a file, a hub model's subword table, or "random"
     vector_width: int = 200  # a file keeps its own
+    ranked: bool = False  # whether its coreference numbers go by how often an entity is mentioned, or by how early
     width: int = 256
     loss: str = "binary"  # the head: binary, adaptive, or the name of your own class
     context_head: bool = False  # not in the papers: see context.py
@@ -28,6 +30,7 @@ class Recipe:
     batch_size: int = 4  # documents per optimiser step, over all processes
     accumulate: int = 1  # forward passes that a process splits its share of a batch into
     lr: float = 7e-4
+    muon_lr: float = 0.0  # above 0, Muon and not Adam trains the matrices between the word vectors and the classifier
     encoder_lr: float = 5e-5  # for a transformer's own weights
     frozen_layers: int = 0  # a transformer's lowest layers, and with them its embeddings
     encoder_dropout: bool = True  # a transformer's own
@@ -44,6 +47,8 @@ class Recipe:
         for name in self.without:
             if name not in self.ABLATIONS:
                 raise InputError(f"{self.model} has no part {name!r}: choose from {', '.join(self.ABLATIONS)}")
+        if self.lstm_on_layer and self.encoder == "lstm":
+            raise InputError("lstm_on_layer is a layer of a transformer: name one with --encoder")
         for name, value in vars(self).items():
             least = 1 if name in ("vector_width", "width", "members", "epochs", "batch_size", "accumulate") else 0
             if isinstance(value, int | float) and not least <= value < float("inf"):

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from docgraph.document import Document
 from docgraph.errors import InputError
 from docgraph.models.batch import Index, Layout
+from docgraph.models.encoders import Reader, Tags
 from docgraph.models.recipe import Recipe
 from docgraph.models.vocabulary import Vocabulary
 from docgraph.nn import Dropout, Linear, Mean
@@ -33,6 +34,9 @@ class Windows(NamedTuple):
         return cls(torch.from_numpy(np.concatenate(rows)), torch.from_numpy(positions), Sequences(list(map(len, rows))))
 
 
+Words = tuple[list[Windows], Mean, Tags | None]
+
+
 class Memory(dict[Any, Tensor]):
     """The frozen layers' states of each window. The averaged copy of a model shares it, as it does those layers."""
 
@@ -43,9 +47,9 @@ class Memory(dict[Any, Tensor]):
 
 
 class TransformerEncoder(nn.Module):
-    """A word is the mean of its pieces, projected to the graph's width."""
+    """A word is the mean of its pieces, projected to the graph's width or, with `lstm_on_layer`, read by a BiLSTM."""
 
-    def __init__(self, recipe: Recipe, transformer: Any) -> None:
+    def __init__(self, recipe: Recipe, transformer: Any, num_types: int) -> None:
         super().__init__()
         self.transformer, config = transformer.requires_grad_(), transformer.config
         transformer.pooler = None
@@ -55,7 +59,8 @@ class TransformerEncoder(nn.Module):
         # RoBERTa's positions start after its padding index.
         self.first_position = getattr(getattr(transformer, "embeddings", None), "padding_idx", -1) + 1
         self.window = min(config.max_position_embeddings - self.first_position, 512)
-        self.project = Linear(config.hidden_size, recipe.width)
+        self.reader = Reader(recipe, config.hidden_size, num_types) if recipe.lstm_on_layer else None
+        self.project = nn.Identity() if self.reader else Linear(config.hidden_size, recipe.width)
         self.dropout = Dropout(recipe.dropout)
         self.frozen_layers, self.masking = recipe.frozen_layers, recipe.masking
         frozen: list[nn.Module] = []
@@ -77,7 +82,7 @@ class TransformerEncoder(nn.Module):
             self.memory = Memory()
         return self
 
-    def inputs(self, layout: Layout, tokens: list[str], vocabulary: Vocabulary) -> tuple[list[Windows], Mean]:
+    def inputs(self, layout: Layout, tokens: list[str], vocabulary: Vocabulary) -> Words:
         """Each piece is read in the window where it is nearest the middle."""
         opening, closing = (np.array(marks, np.int64) for marks in (vocabulary.opening, vocabulary.closing))
         room = self.window - len(opening) - len(closing)
@@ -93,7 +98,11 @@ class TransformerEncoder(nn.Module):
             rows += [np.concatenate([opening, pieces[at : at + size], closing]) for at in first]
             total += len(first) * length
         groups = [Windows.of(rows[at : at + GROUP]) for at in range(0, len(rows), GROUP)]
-        return groups, Mean(np.concatenate(places), np.concatenate(words), total, len(tokens))
+        word, tags = np.concatenate(words), None
+        if self.reader:
+            tags, _ = self.reader.tags(layout, np.arange(len(tokens)))
+            word = tags.rows.numpy()[word]
+        return groups, Mean(np.concatenate(places), word, total, len(tokens)), tags
 
     def _pieces(self, document: Document, tokens: list[str], vocabulary: Vocabulary) -> tuple[Index, Index, Index]:
         if getattr(self.transformer.config, "word_by_word", False):  # as checkpoints of format 1 were trained
@@ -101,10 +110,11 @@ class TransformerEncoder(nn.Module):
             return pieces, word, np.arange(len(pieces))
         return vocabulary.running_text(tokens, _spaced(document, tokens))
 
-    def forward(self, words: tuple[list[Windows], Mean]) -> Tensor:
-        groups, word_mean = words
+    def forward(self, words: Words) -> Tensor:
+        groups, word_mean, tags = words
         states = [self.project(self._unpadded(group) if self.unpadded else self._padded(group)) for group in groups]
-        return self.dropout(word_mean(torch.cat(states)))  # [W, d]
+        x = word_mean(torch.cat(states))
+        return self.reader.read(x, tags) if self.reader and tags else self.dropout(x)  # [W, d]
 
     def _padded(self, windows: Windows) -> Tensor:
         """Any transformer, as it was written: [T, hidden]."""

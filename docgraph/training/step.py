@@ -17,8 +17,10 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from docgraph.devices import tensor_cores
 from docgraph.document import Document
 from docgraph.models import Recipe
+from docgraph.training.muon import Muon
 
 PRETRAINED = re.compile(r"members\.\d+\.encoder\.transformer\.")  # the weights that learn at `encoder_lr`
+NOT_MAPS = re.compile(r"\.table$|\.classifier\.")  # which stay with Adam, as do narrow matrices
 Example = tuple[Any, Any, float]  # a model's input, its labels, and the scale of its loss
 
 
@@ -52,6 +54,21 @@ def together() -> None:
         distributed.barrier()
 
 
+def _optimisers(weights: dict[str, Tensor], recipe: Recipe) -> list[torch.optim.Optimizer]:
+    new, pretrained, maps = [], [], []
+    for name, weight in weights.items():
+        if PRETRAINED.match(name):
+            pretrained.append(weight)
+        elif recipe.muon_lr and weight.dim() > 1 and min(weight.shape[-2:]) >= 32 and not NOT_MAPS.search(name):
+            maps.append(weight)
+        else:
+            new.append(weight)
+    groups = [{"params": new, "lr": recipe.lr}, {"params": pretrained, "lr": recipe.encoder_lr}]
+    adam = torch.optim.Adam(groups, weight_decay=recipe.weight_decay, fused=True)
+    dtype = torch.bfloat16 if recipe.precision == "bfloat16" else torch.float32
+    return [adam, Muon(maps, recipe.muon_lr, dtype)] if maps else [adam]
+
+
 class Trainer:
     """Trains `task.model`, and keeps the moving average of its weights in the copy `averaged`."""
 
@@ -65,18 +82,15 @@ class Trainer:
         self.average: list[Tensor] = [self.averaged.get_parameter(name) for name in trained]
         saved = {name for name in model.state_dict() if not name.endswith("table")}  # word vectors never change
         self.buffers = {name: value for name, value in model.named_buffers() if name in saved}  # as a batch norm's
-        groups = [
-            {"params": [trained[n] for n in trained if bool(PRETRAINED.match(n)) == pretrained], "lr": lr}
-            for pretrained, lr in ((False, recipe.lr), (True, recipe.encoder_lr))
-        ]
-        self.optimiser = torch.optim.Adam(groups, weight_decay=recipe.weight_decay, fused=True)
+        self.optimisers = _optimisers(trained, recipe)
+        self.owners = {w: each for each in self.optimisers for group in each.param_groups for w in group["params"]}
         self.steps = taken = self._restore(state) if state else 0
 
         def rate(step: int) -> float:
             rise = min(1.0, (taken + step + 1) / max(recipe.warmup * total_steps, 1))
             return rise * min(1.0, (1 - (taken + step) / total_steps) / (1 - recipe.warmup)) if recipe.decay else rise
 
-        self.schedule = torch.optim.lr_scheduler.LambdaLR(self.optimiser, rate)
+        self.schedules = [torch.optim.lr_scheduler.LambdaLR(each, rate) for each in self.optimisers]
         self.parallel = DistributedDataParallel(model, broadcast_buffers=False) if self.world > 1 else None
 
     def examples(self, documents: Sequence[Document], rng: np.random.Generator) -> list[Example]:
@@ -89,7 +103,8 @@ class Trainer:
 
     def backward(self, examples: list[Example]) -> Tensor:
         """Set the gradients of the loss per document, and return that loss."""
-        self.optimiser.zero_grad()
+        for weight in self.weights:
+            weight.grad = None
         losses = []
         for left, (batch, labels, scale) in enumerate(examples, 1 - len(examples)):
             with self.parallel.no_sync() if self.parallel and left else nullcontext():
@@ -107,8 +122,9 @@ class Trainer:
             norm = get_total_norm([weight.grad for weight in self.weights if weight.grad is not None])
             if not (norm.is_cpu and norm <= limit):  # looking would stall a GPU
                 clip_grads_with_norm_(self.weights, limit, norm)
-        self.optimiser.step()
-        self.schedule.step()
+        for optimiser, schedule in zip(self.optimisers, self.schedules, strict=True):
+            optimiser.step()
+            schedule.step()
         self.steps += 1
         decay = min(self.recipe.average, self.steps / (self.steps + 9))  # forget the initial weights quickly
         get_ema_multi_avg_fn(decay)(self.average, self.weights, None)
@@ -120,7 +136,7 @@ class Trainer:
         return {"steps": torch.tensor(self.steps), **buffers} | {
             f"{number}.{name}": value.detach().cpu().contiguous()
             for number, (weight, average) in enumerate(zip(self.weights, self.average, strict=True))
-            for name, value in {"weight": weight, "average": average, **self.optimiser.state[weight]}.items()
+            for name, value in {"weight": weight, "average": average, **self.owners[weight].state[weight]}.items()
         }
 
     @torch.no_grad()
@@ -129,7 +145,7 @@ class Trainer:
             own = {key.partition(".")[2]: value for key, value in state.items() if key.startswith(f"{number}.")}
             weight.copy_(own.pop("weight"))
             average.copy_(own.pop("average"))
-            self.optimiser.state[weight] = {name: value.to(weight.device, copy=True) for name, value in own.items()}
+            self.owners[weight].state[weight] = {key: value.to(weight.device, copy=True) for key, value in own.items()}
         for name, value in self.buffers.items():
             value.copy_(state[f"buffer.{name}"])
         return int(state["steps"])
