@@ -40,7 +40,7 @@ def test_only_dependency_edges_need_a_parser(change):
 
 
 def changed(text):
-    return GCGCN.recipes["default"].changed(dict([_setting(text)]))
+    return GCGCN.recipes["default"].changed(dict(map(_setting, text.split())))
 
 
 @pytest.mark.parametrize(
@@ -65,6 +65,8 @@ def test_a_setting_takes_its_fields_type(text, name, value):
         ("width=1.5", "whole number"),
         ("decay=maybe", "true or false"),
         ("lstm_on_layer=8", "name one with --encoder"),
+        ("encoder=bert ranked=true", "input of the BiLSTM"),
+        ("encoder=bert lstm_on_layer=2 frozen_layers=3", "lower frozen_layers"),
         ("width=0", "at least 1"),
         ("width=6", "multiple of 4"),
         ("lr=-1", "at least 0"),

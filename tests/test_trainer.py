@@ -111,12 +111,20 @@ def test_muon_takes_the_steps_of_torchs_own_on_each_matrix_of_a_stack():
     assert all(weight.std() > 0.03 for weight in ours)
 
 
+def test_weight_decay_shrinks_muons_matrices():
+    weight = torch.eye(4)
+    weight.grad = torch.zeros(4, 4)
+    Muon([weight], 0.1, torch.float32, weight_decay=0.01).step()
+    torch.testing.assert_close(weight, (1 - 0.1 * 0.2 * 4**0.5) * torch.eye(4), rtol=0, atol=0.015)
+
+
 def test_muon_trains_the_inner_matrices_and_adam_the_rest():
-    made = model("gcgcn", width=32, vector_width=32, muon_lr=0.01)
+    made = model("gcgcn", width=32, vector_width=32, muon_lr=0.01, context_head=True)
     owners = training(made).owners
     by_muon = {name for name, weight in made.members[0].named_parameters() if isinstance(owners[weight], Muon)}
     assert {"encoder.lstm.weight_hh_l0", "encoder.project.weight", "network.merge.weight"} <= by_muon
     assert not {"encoder.table", "encoder.numbers", "encoder.project.bias", "head.classifier.ee"} & by_muon
+    assert "head.context.distances" not in by_muon
 
 
 def test_gradients_are_clipped(rng):

@@ -55,7 +55,7 @@ class Settings(Recipe):
         recipe = super().adapted(name, corpus)
         if corpus == "docred":  # Wikipedia text, where names tell much
             return replace(recipe, masking=0.0, parser=recipe.parser.removesuffix(":genia"))
-        if corpus == "cdr" and name in ("default", "best") and self.encoder == "lstm":
+        if corpus == "cdr" and name == "default" and self.encoder == "lstm":
             return replace(recipe, **ON_CDR)
         return replace(recipe, vectors="random", lr=1e-4) if (name, corpus) == ("paper", "gda") else recipe
 

@@ -49,6 +49,10 @@ class Recipe:
                 raise InputError(f"{self.model} has no part {name!r}: choose from {', '.join(self.ABLATIONS)}")
         if self.lstm_on_layer and self.encoder == "lstm":
             raise InputError("lstm_on_layer is a layer of a transformer: name one with --encoder")
+        if self.ranked and self.encoder != "lstm" and not self.lstm_on_layer:
+            raise InputError("ranked orders an input of the BiLSTM: leave it out, or set lstm_on_layer")
+        if 0 < self.lstm_on_layer < self.frozen_layers:
+            raise InputError("the layers above lstm_on_layer are dropped: lower frozen_layers")
         for name, value in vars(self).items():
             least = 1 if name in ("vector_width", "width", "members", "epochs", "batch_size", "accumulate") else 0
             if isinstance(value, int | float) and not least <= value < float("inf"):

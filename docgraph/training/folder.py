@@ -4,7 +4,7 @@ import json
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,6 @@ def claim(out: Path, recipe: Recipe, seeds: Sequence[int], **facts: Any) -> Iter
     before = read_json(path) if path.exists() else run
     if "precision" not in before:
         raise InputError(f"{out} began under docgraph 0.1: finish it there, or pass it as --init with another --out")
-    before = {field.name: field.default for field in fields(recipe)} | before  # a setting may be newer than the run
     if changed := [name for name in run if name not in ("seeds", "epochs") and before.get(name) != run[name]]:
         raise InputError(f"{out} began with other {', '.join(changed)}: repeat its command, or change --out")
     if len(before["seeds"]) == 1 and before["seeds"][0] not in seeds:

@@ -16,13 +16,13 @@ SCALE = 0.2  # the root mean square of a step, about that of Adam's (Liu et al. 
 
 
 class Muon(torch.optim.Optimizer):
-    """For weights [..., rows, columns]."""
+    """For weights [..., rows, columns]. Weight decay is a part of the gradient, as with Adam."""
 
-    def __init__(self, weights: Sequence[Tensor], lr: float, dtype: torch.dtype) -> None:
+    def __init__(self, weights: Sequence[Tensor], lr: float, dtype: torch.dtype, weight_decay: float = 0.0) -> None:
         shapes = defaultdict(list)  # a group's matrices are multiplied together
         for weight in weights:
             shapes[weight.shape[-2:]].append(weight)
-        super().__init__([{"params": same} for same in shapes.values()], dict(lr=lr, dtype=dtype))
+        super().__init__([{"params": same} for same in shapes.values()], dict(lr=lr, dtype=dtype, decay=weight_decay))
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -32,8 +32,9 @@ class Muon(torch.optim.Optimizer):
             shape, ahead = weights[0].shape[-2:], []
             for weight in weights:
                 state = self.state[weight] = self.state[weight] or {"momentum": torch.zeros_like(weight)}
-                momentum = state["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
-                ahead.append(weight.grad.lerp(momentum, MOMENTUM).to(group["dtype"]).reshape(-1, *shape))  # Nesterov's
+                gradient = weight.grad.add(weight, alpha=group["decay"]) if group["decay"] else weight.grad
+                momentum = state["momentum"].lerp_(gradient, 1 - MOMENTUM)
+                ahead.append(gradient.lerp(momentum, MOMENTUM).to(group["dtype"]).reshape(-1, *shape))  # Nesterov's
             steps = orthogonal(torch.cat(ahead)).split(list(map(len, ahead)))
             for weight, step in zip(weights, steps, strict=True):
                 weight.add_(step.reshape(weight.shape), alpha=-group["lr"] * SCALE * max(shape) ** 0.5)

@@ -20,7 +20,7 @@ from docgraph.models import Recipe
 from docgraph.training.muon import Muon
 
 PRETRAINED = re.compile(r"members\.\d+\.encoder\.transformer\.")  # the weights that learn at `encoder_lr`
-NOT_MAPS = re.compile(r"\.table$|\.classifier\.")  # which stay with Adam, as do narrow matrices
+NOT_MAPS = re.compile(r"\b(table|distances|grams)$|\.classifier\.")  # which stay with Adam, as do narrow matrices
 Example = tuple[Any, Any, float]  # a model's input, its labels, and the scale of its loss
 
 
@@ -66,7 +66,7 @@ def _optimisers(weights: dict[str, Tensor], recipe: Recipe) -> list[torch.optim.
     groups = [{"params": new, "lr": recipe.lr}, {"params": pretrained, "lr": recipe.encoder_lr}]
     adam = torch.optim.Adam(groups, weight_decay=recipe.weight_decay, fused=True)
     dtype = torch.bfloat16 if recipe.precision == "bfloat16" else torch.float32
-    return [adam, Muon(maps, recipe.muon_lr, dtype)] if maps else [adam]
+    return [adam, Muon(maps, recipe.muon_lr, dtype, recipe.weight_decay)] if maps else [adam]
 
 
 class Trainer:
