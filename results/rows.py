@@ -22,8 +22,8 @@ GCGCN_BERT = (
     "--set frozen_layers=8 encoder_dropout=false batch_size=4 lr=1e-3 encoder_lr=1.5e-4 dropout=0.15"
 )
 GCGCN_BEST = (
-    "--recipe best --encoder FacebookAI/roberta-base --epochs 8 "
-    "--set lstm_on_layer=10 frozen_layers=10 masking=0 batch_size=16 muon_lr=4e-3 average=0.98"
+    "--recipe best --encoder FacebookAI/roberta-base --epochs 8 --without block2 "
+    "--set members=3 lstm_on_layer=10 frozen_layers=10 masking=0 batch_size=16 muon_lr=4e-3 average=0.98"
 )
 ALONE = f"{DHG} --no-refit"
 PRETRAIN = f"{DHG} --train {{chemdisgene}} --epochs 2"

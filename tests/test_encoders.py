@@ -179,6 +179,20 @@ def test_frozen_layers_read_a_window_once_within_their_memory_and_give_the_same_
     assert 0 < sum(state.nbytes for state in made.members[0].encoder.memory.values()) <= 1000
 
 
+@pytest.mark.parametrize("apart", [False, True])
+def test_members_share_their_frozen_layers_states_unless_those_layers_differ(folder, apart):
+    made = model("gcgcn", encoder=folder, frozen_layers=1, encoder_dropout=False, members=2)
+    if not made.members[0].encoder.unpadded:
+        pytest.skip("only BERT's own architecture remembers")
+    second, calls = made.members[1].encoder.transformer.embeddings, []
+    second.LayerNorm.bias.add_(apart)
+    batch = made.batch(Layout([SHORT, TANGLED], SCHEMA))
+    plain = made(batch)
+    second.register_forward_hook(lambda *_: calls.append(1))
+    torch.testing.assert_close(made.train()(batch), plain, rtol=1e-4, atol=1e-4)
+    assert bool(calls) == apart
+
+
 def test_accumulation_gives_the_whole_batchs_gradients(folder):
     gradients = []
     for accumulate in (1, 2):

@@ -16,7 +16,7 @@ from docgraph.schema import Schema
 
 SAMPLE = Path(docgraph.__file__).parent / "data" / "sample" / "test.pubtator"
 VARIANTS = [(name, {"without": (part,)}) for name, parts in ABLATIONS.items() for part in parts] + [
-    ("dhg", {"context_head": True, "members": 2, "ranked": True}),
+    ("dhg", {"context_head": True, "priors": True, "members": 2, "ranked": True}),
     ("dhg", {"structure_layers": 0, "reasoning_layers": 0}),
     ("gcgcn", {"context_head": True}),
     ("gcgcn", {"without": ("block1", "block2")}),

@@ -65,6 +65,7 @@ def test_a_setting_takes_its_fields_type(text, name, value):
         ("width=1.5", "whole number"),
         ("decay=maybe", "true or false"),
         ("lstm_on_layer=8", "name one with --encoder"),
+        ("priors=true", "context_head=true"),
         ("encoder=bert ranked=true", "input of the BiLSTM"),
         ("encoder=bert lstm_on_layer=2 frozen_layers=3", "lower frozen_layers"),
         ("width=0", "at least 1"),

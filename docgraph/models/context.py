@@ -27,10 +27,10 @@ class Meetings(NamedTuple):
     to_head: EdgeGraph  # pairs -> entities
     to_tail: EdgeGraph
     entity_features: Tensor  # [N, ENTITY_FEATURES]
-    pair_features: Tensor  # [P, 2]
+    pair_features: Tensor  # [P, 2 + given] its meetings within and across sentences, then what the caller gave
 
 
-def meetings(layout: Layout) -> Meetings:
+def meetings(layout: Layout, given: Tensor) -> Meetings:
     entity, start, end = layout.mention_entity, layout.mention_start, layout.mention_end
     mentions, pairs, entities = len(entity), len(layout.pair_cell), len(layout.entities)
     place = layout.mention_sentence + layout.entity_document[entity]  # with a gap between documents
@@ -56,7 +56,7 @@ def meetings(layout: Layout) -> Meetings:
         link(np.arange(pairs), layout.pair_head, pairs, entities),
         link(np.arange(pairs), layout.pair_tail, pairs, entities),
         _entity_features(layout),
-        torch.from_numpy(np.log1p(counts).astype(np.float32)),
+        torch.cat([torch.from_numpy(np.log1p(counts).astype(np.float32)), given], 1),
     )
 
 
@@ -83,14 +83,14 @@ class ContextScore(nn.Module):
     the places where its mentions meet, how prominent its entities are, and the other pairs that they are in.
     """
 
-    def __init__(self, width: int, entity_width: int, outputs: int, dropout: float) -> None:
+    def __init__(self, width: int, entity_width: int, given: int, outputs: int, dropout: float) -> None:
         super().__init__()
         self.span = Linear(width, WIDTH)
         self.mention = Linear(width, 2 * WIDTH)
         self.distances = nn.Parameter(0.1 * torch.randn(3 * BUCKETS, WIDTH))
         self.meeting = Linear(WIDTH, WIDTH)
         self.entity = Linear(entity_width + ENTITY_FEATURES, 2 * WIDTH)
-        self.counts = Linear(2, WIDTH)
+        self.counts = Linear(2 + given, WIDTH)
         self.pools = nn.ModuleList(Linear(WIDTH, 1, bias=False) for _ in range(3))
         self.rivals = Linear(2 * WIDTH, 2 * WIDTH)
         self.pair = Linear(WIDTH, WIDTH)

@@ -31,9 +31,12 @@ PUBLISHED = {  # (with an LSTM, corpus, split): F1 overall, within sentences and
     (True, "gda", "test"): (82.2, 85.4, 52.4),
     (False, "gda", "test"): (83.1, 85.6, 58.8),
 }
-ON_CDR: dict[str, Any] = dict(  # chosen on its dev set; a smaller corpus needs more steps than these give
-    ranked=True, epochs=8, batch_size=16, lr=2e-3, muon_lr=6e-3, warmup=0.05, decay=True, masking=0.3, average=0.98
-)
+ON_CDR: dict[str, dict[str, Any]] = {  # chosen on its dev set; a smaller corpus needs more steps than these give
+    "default": dict(
+        ranked=True, epochs=8, batch_size=16, lr=2e-3, muon_lr=6e-3, warmup=0.05, decay=True, masking=0.3, average=0.98
+    ),
+    "best": dict(priors=True, masking=0.8),  # its ids are MeSH's, and so mean the same in every document
+}
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,8 @@ class Settings(Recipe):
         recipe = super().adapted(name, corpus)
         if corpus == "docred":  # Wikipedia text, where names tell much
             return replace(recipe, masking=0.0, parser=recipe.parser.removesuffix(":genia"))
-        if corpus == "cdr" and name == "default" and self.encoder == "lstm":
-            return replace(recipe, **ON_CDR)
+        if corpus == "cdr" and self.encoder == "lstm":
+            return replace(recipe, **ON_CDR.get(name, {}))
         return replace(recipe, vectors="random", lr=1e-4) if (name, corpus) == ("paper", "gda") else recipe
 
     def published(self, corpus: str | None, split: str) -> dict[str, Any] | None:

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from docgraph.models.batch import BUCKETS, Layout, bucket
 from docgraph.models.context import ContextScore, meetings
 from docgraph.models.network import Network
+from docgraph.models.priors import Priors
 from docgraph.models.recipe import TAG_WIDTH, Recipe
 from docgraph.nn import PairBilinear, PairGraph
 from docgraph.schema import Schema
@@ -24,7 +25,11 @@ class Head(nn.Module):
         super().__init__()
         width, outputs = network.entity_width, len(schema.relations) + self.extra
         self.classifier = PairBilinear(width, outputs, BUCKETS, TAG_WIDTH, network.linear_term)
-        self.context = ContextScore(recipe.width, width, outputs, recipe.dropout) if recipe.context_head else None
+        self.priors = Priors(schema) if recipe.priors else None
+        given = self.priors.width if self.priors else 0
+        self.context = (
+            ContextScore(recipe.width, width, given, outputs, recipe.dropout) if recipe.context_head else None
+        )
 
     def start_from(self, rate: float) -> None:
         """Begin at the base rate of a label, or the first steps go into learning that almost nothing is related."""
@@ -35,7 +40,8 @@ class Head(nn.Module):
         """Built on the host for each batch, and handed to `forward` as `pairs`."""
         head, tail, first = layout.pair_head, layout.pair_tail, layout.mention_start[layout.first_mention]
         graph = PairGraph(np.stack([head, tail]), bucket(first[head] - first[tail]), len(first), BUCKETS)
-        return graph, meetings(layout) if self.context else None
+        priors = self.priors.features(layout) if self.priors else torch.zeros(len(head), 0)
+        return graph, meetings(layout, priors) if self.context else None
 
     def forward(self, words: Tensor, mentions: Tensor, entities: Tensor, pairs: Any) -> Tensor:
         """Logits [P, R + extra]."""

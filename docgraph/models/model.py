@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -70,6 +70,14 @@ class Model(nn.Module):
     def base(self) -> Any:
         encoder = self.members[0].encoder
         return encoder.table.detach() if self.recipe.encoder == "lstm" else encoder.transformer
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        first, *others = (member.encoder for member in self.members)
+        if mode and isinstance(first, TransformerEncoder):
+            for other in others:
+                other.reuse_states(first)
+        return self
 
     def batch(self, layout: Layout, tokens: list[str] | None = None) -> Batch:
         """The model's input, on the host. Training may pass other `tokens` than the documents' own."""

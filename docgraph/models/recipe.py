@@ -22,6 +22,7 @@ class Recipe:
     width: int = 256
     loss: str = "binary"  # the head: binary, adaptive, or the name of your own class
     context_head: bool = False  # not in the papers: see context.py
+    priors: bool = False  # whether that head is told how the training set labels a pair's ids: see priors.py
     members: int = 1  # networks trained side by side, whose scores are averaged
     without: tuple[str, ...] = ()  # names from ABLATIONS
     # Training
@@ -51,6 +52,8 @@ class Recipe:
             raise InputError("lstm_on_layer is a layer of a transformer: name one with --encoder")
         if self.ranked and self.encoder != "lstm" and not self.lstm_on_layer:
             raise InputError("ranked orders an input of the BiLSTM: leave it out, or set lstm_on_layer")
+        if self.priors and not self.context_head:
+            raise InputError("priors are an input of the context head: set context_head=true, or priors=false")
         if 0 < self.lstm_on_layer < self.frozen_layers:
             raise InputError("the layers above lstm_on_layer are dropped: lower frozen_layers")
         for name, value in vars(self).items():

@@ -82,6 +82,12 @@ class TransformerEncoder(nn.Module):
             self.memory = Memory()
         return self
 
+    def reuse_states(self, other: Self) -> None:
+        """Members compute their frozen layers once between them, unless an earlier run has trained those apart."""
+        pairs = zip(self.transformer.parameters(), other.transformer.parameters(), strict=True)
+        if all(own.requires_grad or own.equal(theirs) for own, theirs in pairs):
+            self.memory = other.memory
+
     def inputs(self, layout: Layout, tokens: list[str], vocabulary: Vocabulary) -> Words:
         """Each piece is read in the window where it is nearest the middle."""
         opening, closing = (np.array(marks, np.int64) for marks in (vocabulary.opening, vocabulary.closing))

@@ -28,7 +28,8 @@ from docgraph.training.loop import Line, fit
 from docgraph.training.step import processes, together
 
 UNUSED = (
-    "encoder lstm_on_layer ranked loss context_head members without parser encoder_lr frozen_layers encoder_dropout"
+    "encoder lstm_on_layer ranked loss context_head priors members without parser "
+    "encoder_lr frozen_layers encoder_dropout"
 )
 UNLISTED = 0.15  # of the training sentences get no help from the lexicon, as a new drug would not
 

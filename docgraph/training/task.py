@@ -12,10 +12,13 @@ from torch import Tensor
 
 from docgraph.document import Document
 from docgraph.models.batch import Batch, Layout
+from docgraph.models.labels import gold, marks
 from docgraph.models.model import Model
 from docgraph.schema import Schema
 from docgraph.training import checkpoint
 from docgraph.training.checkpoint import Checkpoint
+from docgraph.training.checks import fingerprint
+from docgraph.training.loop import chunks
 from docgraph.training.predict import predict
 from docgraph.training.scores import Scorer
 
@@ -36,6 +39,10 @@ class RelationTask:
         self.start, self.model, self.dev, self.scorer, self.relabel = start, start.model, dev, scorer, relabel
         recipe = self.model.recipe
         self.rare = rare_words(train) if recipe.encoder == "lstm" and recipe.vectors == "random" else set()
+        if recipe.priors:  # a second copy of a document would tell it its own labels
+            distinct = list({fingerprint(document): document for document in train}.values())
+            for member in self.model.members:
+                member.head.priors.learn(Layout(part, self.model.schema) for part in chunks(distinct, 256))
 
     def example(self, documents: Sequence[Document], rng: np.random.Generator) -> tuple[Batch, Labels]:
         layout = Layout(documents, self.model.schema)
@@ -80,25 +87,5 @@ def noisy_tokens(layout: Layout, masking: float, rare: set[str], rng: np.random.
 
 def labels(layout: Layout, schema: Schema, scorer: Scorer) -> tuple[Tensor, Tensor]:
     """The gold matrix [P, R], and each pair's weight [P, 1] in the loss: 0 where the corpus's scorer leaves it out."""
-    facts, ignored = [], []
-    first = 0
-    for document in layout.documents:
-        number = {entity.id: first + n for n, entity in enumerate(document.entities)}
-        first += len(document.entities)
-        facts += [
-            (number[relation.head], number[relation.tail], schema.relation_number[relation.type.casefold()])
-            for relation in document.relations
-            if relation.head in number and relation.tail in number
-            if relation.type.casefold() in schema.relation_number  # a refit may meet types that only dev has
-        ]
-        ignored += [(number[h], number[t], 0) for h, t in scorer.ignored(document) if h in number and t in number]
-
-    def marks(triples: list[tuple[int, int, int]], columns: int) -> Tensor:
-        head, tail, column = np.array(triples, np.int64).reshape(-1, 3).T
-        matrix = np.zeros((len(layout.pair_cell) + 1, columns), np.float32)  # the last row takes non-candidates
-        matrix[layout.pair(head, tail), column] = 1
-        if schema.undirected:
-            matrix[layout.pair(tail, head), column] = 1
-        return torch.from_numpy(matrix[:-1])
-
-    return marks(facts, len(schema.relations)), 1 - marks(ignored, 1)
+    ignored = marks(layout, schema, lambda document: [(head, tail, 0) for head, tail in scorer.ignored(document)], 1)
+    return torch.from_numpy(gold(layout, schema)), torch.from_numpy(1 - ignored)
