@@ -41,7 +41,7 @@ class Document:
     tokens: tuple[str, ...]
     borders: tuple[int, ...]  # sentence i is tokens[borders[i]:borders[i + 1]], never empty; (0,) without tokens
     entities: tuple[Entity, ...]  # by first mention: (start, end, id), never in the file's order
-    relations: tuple[Relation, ...] = ()  # gold, sorted; only the loss and the scorer may read them
+    relations: tuple[Relation, ...] = ()  # gold, sorted; only training and the scorer may read them
     heads: tuple[int, ...] | None = None  # each token's dependency head in the document, -1 for a root
     text: str = ""  # empty for DocRED, which comes as tokens
     spans: Sequence[int] = field(default=(), compare=False)  # token i is text[spans[2 * i]:spans[2 * i + 1]]

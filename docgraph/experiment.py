@@ -109,6 +109,8 @@ def train(
 
     sources, files = _sources(given, data, distant, remember=bool(out))
     schema, documents, held = _checked(sources, first, undirected, refit)
+    if local.priors:
+        checks.shared_ids(documents)
     scorer = named.scorer(data, schema.undirected)
     if curriculum:
         teacher = checkpoint.load(curriculum, own)
@@ -201,6 +203,7 @@ def _recipe(name: str, data: str | None, settings: dict[str, Any], own: list[typ
         raise InputError(f"{model} has no recipe {name!r}: choose from {', '.join(recipes)}")
     recipe = replace(recipes[name], model=model, encoder=encoder).adapted(name, data)
     if init:
+        recipe = replace(recipe, **fixed) if model == init.model else recipe  # settings are checked against these
         asked, had = (vars(_without_paths(each, False)) for each in (recipe.changed(settings), init))
         if clashes := [key for key in fixed if key in settings and asked[key] != had[key]]:
             raise InputError(f"the --init checkpoint has another {', '.join(clashes)}: leave that setting out")

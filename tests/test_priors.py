@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 import torch
-from factories import DEGENERATE, EMPTY, SCHEMA, document, logits, model, trainer
+from factories import DEGENERATE, EMPTY, SCHEMA, document, logits, model, toy_corpus, trainer
 
 import docgraph
+from docgraph.errors import InputError
 from docgraph.models.batch import Layout
 from docgraph.training import checkpoint
 
@@ -15,6 +16,7 @@ FIRST = document("mirex gout rash one", ENTITIES, [("mirex", "gout", "causes"), 
 SECOND = document("mirex gout rash two", ENTITIES, [("mirex", "gout", "treats")])
 THIRD = document("mirex gout three", ENTITIES[:2])
 NEW = document("mirex gout fever", [*ENTITIES[:2], ("fever", "Illness", (2, 3))], [("mirex", "fever", "causes")])
+SETTINGS = {"vectors": "random", "parser": "none", "width": 8, "epochs": 1, "context_head": True, "priors": True}
 
 
 def taught(documents=(FIRST, SECOND, THIRD), **settings):
@@ -60,8 +62,21 @@ def test_a_checkpoint_keeps_the_counts(tmp_path):
 
 
 def test_dev_is_counted_by_the_refit_alone(tmp_path):
-    settings = {"vectors": "random", "parser": "none", "width": 8, "epochs": 1, "context_head": True, "priors": True}
     dev = [replace(NEW, tokens=("mirex", "gout", f"fever{n}")) for n in range(2)]
-    docgraph.train(train=[FIRST, SECOND], dev=dev, refit=True, undirected=False, out=tmp_path / "run", **settings)
+    docgraph.train(train=[FIRST, SECOND], dev=dev, refit=True, undirected=False, out=tmp_path / "run", **SETTINGS)
     for folder, expected in ("run/selection", [0, 0, 0]), ("run", [0, 2, 0]):
         assert counts(checkpoint.load(tmp_path / folder).model, NEW)["mirex", "fever"][0] == expected
+    docgraph.train(
+        train=[THIRD, FIRST],
+        dev=[document("mirex gout rash", ENTITIES, [("mirex", "rash", "causes")])],
+        init=tmp_path / "run",
+        priors=True,
+        epochs=1,
+        out=tmp_path / "on",
+    )
+    assert counts(checkpoint.load(tmp_path / "on").model, NEW)["mirex", "gout"][0] == [1, 1, 0]
+
+
+def test_ids_that_are_a_documents_own_numbers_are_refused():
+    with pytest.raises(InputError, match="ids that mean the same in every document"):
+        docgraph.train(train=toy_corpus(30), dev=toy_corpus(5, seed=1), **SETTINGS)

@@ -13,6 +13,7 @@ from docgraph.schema import Schema
 
 MANY_UNREACHABLE = 0.2  # of the gold relations
 LARGELY_SEEN = 0.5  # of the documents
+SAME_NAME = 0.25  # the least share of recurring ids that keep a name: 0.64 in CDR, 0.59 in BioRED, 0.00 in DocRED
 BOTH_ORDERS = 0.15  # the share of labels in the rarer order: see `looks_undirected`
 
 
@@ -79,6 +80,23 @@ def reachable(documents: Sequence[Document], schema: Schema, name: str) -> None:
         raise InputError(f"{lines[0]}: correct the labels, since no model could find these")
     for line in lines:
         say(f"{line}; they cannot be found")
+
+
+def shared_ids(documents: Sequence[Document]) -> None:
+    """Refuse priors on ids that are each document's own numbers: their order in a file can give the labels away."""
+    latest: dict[tuple[str, str], set[str]] = {}
+    kept = []
+    for document in documents:
+        for entity in document.entities:
+            key, names = (entity.type.casefold(), entity.id), {mention.text.casefold() for mention in entity.mentions}
+            if key in latest:
+                kept.append(not names.isdisjoint(latest[key]))
+            latest[key] = names
+    if sum(kept) < SAME_NAME * len(kept):
+        raise InputError(
+            "priors need ids that mean the same in every document, as MeSH's do, and most training ids name "
+            "something else each time: pass --set priors=false"
+        )
 
 
 def looks_undirected(documents: Sequence[Document]) -> bool:

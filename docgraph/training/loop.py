@@ -63,7 +63,8 @@ def fit(
             distributed.all_reduce(total)
         line: Line = {"epoch": epoch, "loss": total.item() / trainer.world / len(batches)}
         if not math.isfinite(line["loss"]):
-            raise InputError(f"training diverged in epoch {epoch}: lower the learning rate with --set lr=...")
+            rates = "lr=... muon_lr=..." if recipe.muon_lr else "lr=..."
+            raise InputError(f"training diverged in epoch {epoch}: lower the learning rate with --set {rates}")
         if trainer.rank:
             continue
 
