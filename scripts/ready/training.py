@@ -61,9 +61,9 @@ class Student(nn.Module):
         return self.wide[pieces] @ self.narrow + 3 * self.own(self.slot[pieces])  # 3: these learn too slowly otherwise
 
     def forward(self, batch: Batch) -> list[Tensor]:
-        pieces, places = batch.words.pieces.unique(return_inverse=True)
+        pieces, places = batch.words[0].unique(return_inverse=True)
         self.encoder().table = self.rows(pieces)
-        logits = self.model(batch._replace(words=batch.words._replace(pieces=places)))
+        logits = self.model(batch._replace(words=(places, *batch.words[1:])))
         self.encoder().table = None
         return logits
 
